@@ -1,0 +1,183 @@
+// Package harness drives whole groups of real services through the real
+// commands, for end-to-end tests:
+//
+//	g := harness.Start(t, harness.Options{Catalog: harness.Flux})
+//	a, b := g.Nodes[0], g.Nodes[1]
+//	reader := b.Preloaded("cat", b.Consumer+"/f").Start()
+//	a.Preloaded("sh", "-c", "echo hello > $0", a.Producer+"/f").OK()
+//	got := reader.OK()
+//
+// It uses the tree in DYAD_TEST_PREFIX, by default the repository's build
+// directory. Whatever it starts ends with the test.
+package harness
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+// Catalog says how a group's nodes find each other.
+type Catalog string
+
+// The catalogs.
+const (
+	Embedded Catalog = "embedded"
+	Flux     Catalog = "flux" // a real instance, with a node for each rank
+)
+
+// EachCatalog runs test once for each catalog, as subtests.
+func EachCatalog(t *testing.T, test func(*testing.T, Catalog)) {
+	for _, catalog := range []Catalog{Embedded, Flux} {
+		t.Run(string(catalog), func(t *testing.T) { test(t, catalog) })
+	}
+}
+
+// Options describe a group. The zero value is two nodes on the embedded
+// catalog, each with one directory that has both roles.
+type Options struct {
+	Catalog Catalog
+	Nodes   int
+	// Split gives each node separate producer and consumer directories.
+	Split bool
+	// Mode is passed to "dyad start". The test skips if it is not built in.
+	Mode string
+	// Flags are passed to every node's "dyad start".
+	Flags []string
+	// Env holds KEY=VALUE settings for every command, Flux's brokers included.
+	Env []string
+	// Configure may change each node's exported fields before it starts.
+	Configure func(*Node)
+	// TempDir is where the group's directory is made, by default /tmp.
+	TempDir string
+}
+
+// Group is a set of nodes that share a catalog.
+type Group struct {
+	Nodes   []*Node
+	Catalog Catalog
+	// Dir is an unmanaged directory that is removed after the test.
+	Dir string
+
+	t   testing.TB
+	env []string
+}
+
+// Start makes a group and starts the service of every node, in order.
+func Start(t testing.TB, options Options) *Group {
+	t.Helper()
+	g := New(t, options)
+	for _, n := range g.Nodes {
+		n.Start()
+	}
+	return g
+}
+
+// New makes a group, and its Flux instance, but starts no service.
+func New(t testing.TB, options Options) *Group {
+	t.Helper()
+	g := &Group{t: t, Catalog: cmp.Or(options.Catalog, Embedded)}
+	NeedCatalog(t, g.Catalog)
+	flags := options.Flags
+	if options.Mode != "" {
+		NeedMode(t, options.Mode)
+		flags = append([]string{"--mode=" + options.Mode}, flags...)
+	}
+	g.Dir = shortTempDir(t, options.TempDir)
+	g.env = append(cleanEnviron(), "PATH="+Path(t, "bin")+":"+os.Getenv("PATH"))
+	g.env = append(g.env, options.Env...)
+
+	count := cmp.Or(options.Nodes, 2)
+	var uris []string
+	if g.Catalog == Flux {
+		uris = g.startFlux(count)
+	}
+	for rank := range count {
+		n := &Node{Rank: rank, Flags: append([]string(nil), flags...), group: g}
+		if g.Catalog == Flux {
+			n.joinFlux(uris[rank])
+		} else {
+			n.joinEmbedded()
+		}
+		n.Home = mkdir(t, g.Dir, "node"+strconv.Itoa(rank))
+		if options.Split {
+			n.Producer, n.Consumer = mkdir(t, n.Home, "out"), mkdir(t, n.Home, "in")
+		} else {
+			n.Producer = mkdir(t, n.Home, "data")
+			n.Consumer = n.Producer
+		}
+		if options.Configure != nil {
+			options.Configure(n)
+		}
+		g.Nodes = append(g.Nodes, n)
+	}
+	t.Cleanup(g.close)
+	return g
+}
+
+// For returns the same group, reporting to a subtest. Commands made from its
+// nodes fail that subtest, and end with it; the services do not.
+func (g *Group) For(t testing.TB) *Group {
+	view := *g
+	view.t, view.Nodes = t, nil
+	for _, n := range g.Nodes {
+		node := *n
+		node.group = &view
+		view.Nodes = append(view.Nodes, &node)
+	}
+	return &view
+}
+
+func (g *Group) close() {
+	// The first node holds the embedded catalog, so it goes last.
+	for i := len(g.Nodes) - 1; i >= 0; i-- {
+		n := g.Nodes[i]
+		if g.t.Failed() {
+			g.t.Logf("the log of node %s ends with:\n%s", n.Name, tail(n.Log(), 40))
+		}
+		n.shutDown()
+	}
+}
+
+// shortTempDir keeps socket paths within sun_path, which t.TempDir does not.
+func shortTempDir(t testing.TB, parent string) string {
+	t.Helper()
+	dir, err := os.MkdirTemp(cmp.Or(parent, "/tmp"), "dyad-t")
+	must(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	dir, err = filepath.EvalSymlinks(dir)
+	must(t, err)
+	return dir
+}
+
+func cleanEnviron() (env []string) {
+	for _, setting := range os.Environ() {
+		if !strings.HasPrefix(setting, "DYAD_") && !strings.HasPrefix(setting, "FLUX_") &&
+			!strings.HasPrefix(setting, "LD_PRELOAD=") {
+			env = append(env, setting)
+		}
+	}
+	return env
+}
+
+func mkdir(t testing.TB, parts ...string) string {
+	t.Helper()
+	dir := filepath.Join(parts...)
+	must(t, os.MkdirAll(dir, 0o700))
+	return dir
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func tail(text string, count int) string {
+	lines := strings.Split(strings.TrimRight(text, "\n"), "\n")
+	return strings.Join(lines[max(0, len(lines)-count):], "\n")
+}
