@@ -1,0 +1,112 @@
+package dtltest
+
+import (
+	"strings"
+	"testing"
+
+	"dyad/dtl"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// eachFault runs a case with a peer that dies and with one that freezes.
+func eachFault(t *testing.T, stages []string, run func(t *testing.T, stage string, fail func(*process))) {
+	for _, stage := range stages {
+		t.Run("Dies"+stage, func(t *testing.T) { run(t, stage, (*process).kill) })
+		t.Run("Freezes"+stage, func(t *testing.T) { run(t, stage, (*process).freeze) })
+	}
+}
+
+// recovers allows for errors on connections that broke during a fault, and
+// for a short Timeout on a loaded machine.
+func recovers(t *testing.T, consumer dtl.Transport, peer string) {
+	t.Helper()
+	eventually(t, func() error {
+		var group errgroup.Group
+		crowd(&group, consumer, peer, 4, 2, 7)
+		return group.Wait()
+	})
+}
+
+func (s *suite) ownerFails(t *testing.T) {
+	server := newServer(t, s.path)
+	healthy := s.open(t, server.handle, 3*shortTimeout)
+	consumer := s.open(t, nil, shortTimeout)
+	stages := []string{"BeforeContact", "WhileIdle", "InHandler", "AtFirstPiece", "MidStream"}
+	eachFault(t, stages, func(t *testing.T, stage string, fail func(*process)) {
+		owner := s.spawn(t, role{Timeout: shortTimeout})
+		o := order{Length: large}
+		var before hook
+		if stage != "BeforeContact" {
+			recovers(t, consumer, owner.addr)
+		}
+		switch stage {
+		case "BeforeContact", "WhileIdle":
+			fail(owner)
+		case "InHandler":
+			o.Action = hold
+		case "AtFirstPiece":
+			before = once(0, func() error { fail(owner); return nil })
+		case "MidStream":
+			before = once(6*mib, func() error { fail(owner); return nil })
+		}
+		result := background(func() error { return fetch(consumer, owner.addr, o, before) })
+		if stage == "InHandler" {
+			await(t, "the Handler", owner.reports)
+			fail(owner)
+		}
+		recovers(t, consumer, healthy.Addr())
+		if await(t, "the fetch", result) == nil {
+			t.Fatal("the fetch outlived its owner")
+		}
+		if !owner.killed {
+			// What the owner still sends must land in no other fetch.
+			result := background(func() error { return fetch(consumer, healthy.Addr(), order{Offset: 1, Length: large}, nil) })
+			owner.thaw()
+			if stage == "InHandler" {
+				owner.release()
+			}
+			recovers(t, consumer, owner.addr)
+			_ = await(t, "the other fetch", result)
+		}
+		eventually(t, func() error { return released(consumer) })
+	})
+}
+
+func (s *suite) consumerFails(t *testing.T) {
+	server := newServer(t, s.path)
+	owner := s.open(t, server.handle, shortTimeout)
+	healthy := s.open(t, nil, 3*shortTimeout)
+	stages := []string{"InHandlerOfSmall", "InHandlerOfLarge", "MidStream"}
+	eachFault(t, stages, func(t *testing.T, stage string, fail func(*process)) {
+		r := role{Timeout: 3 * shortTimeout, Owner: owner.Addr(), Order: order{Action: hold, Offset: 3, Length: large}}
+		switch stage {
+		case "InHandlerOfSmall":
+			r.Order.Length = 60 * kib
+		case "MidStream":
+			r.Order.Action, r.Pause = answer, true
+		}
+		consumer := s.spawn(t, r)
+		if r.Pause {
+			if report := await(t, "the stream", consumer.reports); report != "pausing" {
+				t.Fatalf("the consumer reports %q", report)
+			}
+			consumer.awaitFrozen()
+			fail(consumer)
+		} else {
+			await(t, "the Handler", server.held)
+			fail(consumer)
+			server.release <- struct{}{}
+		}
+		eventually(t, server.settled)
+		recovers(t, healthy, owner.Addr())
+		if !consumer.killed {
+			// The owner's buffers now hold other bytes. Taking them ends the peer.
+			consumer.thaw()
+			if report := await(t, "the result", consumer.reports); !strings.HasPrefix(report, "fetched:") {
+				t.Fatalf("the consumer reports %q", report)
+			}
+		}
+		eventually(t, func() error { return released(owner) })
+	})
+}
