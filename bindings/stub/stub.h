@@ -57,8 +57,8 @@ bool dyad_stub_switch(const struct dyad_stub *stub, const char *key);
 /* Resolves path from dirfd (or AT_FDCWD) as the kernel would, into the form
  * that requests need. Components that do not exist yet are kept. follow says
  * whether a link in the last component is followed. It fails where the kernel
- * would fail whatever is published later; after ENOENT, resolved is the
- * missing directory that ".." tried to leave, or empty. */
+ * would fail whatever is published later; after ENOENT or ENOTDIR, resolved is
+ * what should have been a directory, or empty. */
 int dyad_stub_resolve(int dirfd, const char *path, bool follow, char resolved[DYAD_PATH_MAX]);
 
 enum dyad_role { DYAD_ROLE_PRODUCER = 1, DYAD_ROLE_CONSUMER = 2 };
@@ -111,8 +111,8 @@ struct dyad_call {
 int dyad_stub_call(struct dyad_stub *stub, struct dyad_call *call);
 
 /* Resolves path into `resolved` and makes the call on it, again for as long as
- * the service answers AGAIN. If the path is or becomes unmanaged, it returns 0
- * with call->path NULL. */
+ * the service answers AGAIN. If the path is or becomes unmanaged, call->path is
+ * NULL, and the result is that of dyad_stub_resolve. */
 int dyad_stub_call_at(struct dyad_stub *stub, struct dyad_call *call, int dirfd, const char *path,
                       bool follow, char resolved[DYAD_PATH_MAX]);
 

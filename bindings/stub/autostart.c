@@ -1,0 +1,114 @@
+/* Starts this rank's service inside Flux, unseen by the program: it gets no
+ * SIGCHLD, and its waits find no child that it did not make. */
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+#include <dlfcn.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include "internal.h"
+
+enum { LAUNCH_STACK = 64 << 10, LAUNCH_VARIABLES = 8192, KERNEL_SIGSET = 8 };
+
+struct launch {
+    _Alignas(16) char stacks[2][LAUNCH_STACK];
+    char command[DYAD_PATH_MAX], uri[DYAD_PATH_MAX + 16];
+    const char *environment[LAUNCH_VARIABLES];
+    int output, status;
+};
+
+/* dladdr takes the loader's lock, which a call may not. */
+void dyad_autostart_prepare(struct dyad_stub *stub) {
+    static const char anchor;
+    Dl_info library;
+    bool in_flux = starts_with(stub->flux_uri, "local://");
+    stub->library = in_flux && dladdr(&anchor, &library) ? library.dli_fname : NULL;
+}
+
+/* The service outlives this program, so it gets the settings but not the task. */
+static void fill_environment(struct launch *launch, const struct dyad_stub *stub) {
+    struct text uri = text_in(launch->uri, sizeof launch->uri);
+    text_add(&uri, "FLUX_URI=");
+    text_add(&uri, stub->flux_uri);
+
+    const char **next = launch->environment, **last = next + LAUNCH_VARIABLES - 1;
+    *next++ = launch->uri;
+    const char *end = stub->settings + stub->settings_length;
+    for (const char *entry = stub->settings; entry < end && next < last; entry += strlen(entry) + 1)
+        if (!starts_with(entry, "DYAD_TASK")) *next++ = entry;
+    for (char **entry = environ; entry && *entry && next < last; entry++)
+        if (!starts_with(*entry, "DYAD_") && !starts_with(*entry, "LD_PRELOAD=") &&
+            !starts_with(*entry, "FLUX_URI="))
+            *next++ = *entry;
+}
+
+static int run_command(void *argument) {
+    struct launch *launch = argument;
+    static const char *const arguments[] = {"dyad", "start", "--here", "--mode=auto", NULL};
+    int output = (int)SYS(fcntl, launch->output, F_DUPFD, 3);
+    SYS(dup3, output, STDOUT_FILENO, 0);
+    SYS(dup3, output, STDERR_FILENO, 0);
+    SYS(close, STDIN_FILENO);
+    SYS(openat, AT_FDCWD, "/dev/null", O_RDONLY);
+    if (SYS(close_range, 3, ~0u, 0))
+        for (int fd = 3; fd < 65536; fd++) SYS(close, fd);
+
+    uint64_t none = 0;
+    SYS(rt_sigprocmask, SIG_SETMASK, &none, NULL, KERNEL_SIGSET);
+    SYS(execve, launch->command, arguments, launch->environment);
+    dyad_stub_print("cannot run ", launch->command, NULL);
+    return 127;
+}
+
+/* Only a child that never runs exec can end without a signal, so one stands
+ * between the program and the command. */
+static int supervise_command(void *argument) {
+    struct launch *launch = argument;
+    uint64_t default_action[4] = {0};
+    for (int number = 1; number <= 64; number++)
+        SYS(rt_sigaction, number, default_action, NULL, KERNEL_SIGSET);
+    int pid = clone(run_command, launch->stacks[1] + LAUNCH_STACK,
+                    CLONE_VM | CLONE_VFORK | SIGCHLD, launch);
+    if (pid > 0) SYS(wait4, pid, &launch->status, 0, NULL);
+    return 0;
+}
+
+static void launch_and_wait(struct launch *launch) {
+    int saved = errno;
+    uint64_t all = ~UINT64_C(0), before;
+    SYS(rt_sigprocmask, SIG_SETMASK, &all, &before, KERNEL_SIGSET);
+    int pid = clone(supervise_command, launch->stacks[0] + LAUNCH_STACK, CLONE_VM | CLONE_VFORK,
+                    launch);
+    if (pid > 0) SYS(wait4, pid, NULL, __WCLONE, NULL);
+    SYS(rt_sigprocmask, SIG_SETMASK, &before, NULL, KERNEL_SIGSET);
+    errno = saved;
+}
+
+static void read_complaint(int fd, struct text *complaint) {
+    char said[512] = {0};
+    SYS(pread64, fd, said, sizeof said - 1, 0);
+    const char *line = starts_with(said, "dyad: ") ? said + strlen("dyad: ") : said;
+    text_add_bytes(complaint, line, strcspn(line, "\n"));
+}
+
+bool dyad_autostart(const struct dyad_stub *stub, struct text *complaint) {
+    long memory = SYS(mmap, NULL, sizeof(struct launch), PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory < 0) return false;
+    struct launch *launch = (struct launch *)memory;
+    launch->status = -1;
+    launch->output = (int)SYS(memfd_create, "dyad start", MFD_CLOEXEC);
+    if (launch->output >= 0 && !dyad_stub_resolve(AT_FDCWD, stub->library, true, launch->command) &&
+        !dyad_path_join(launch->command, "../../bin/dyad")) {
+        fill_environment(launch, stub);
+        launch_and_wait(launch);
+        read_complaint(launch->output, complaint);
+    }
+    bool started = launch->status == 0;
+    SYS(close, launch->output);
+    SYS(munmap, launch, sizeof *launch);
+    return started;
+}

@@ -1,0 +1,198 @@
+/* Carries a call through to its end, whatever happens to the service. */
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+#include <sys/timerfd.h>
+#include <time.h>
+
+#include "internal.h"
+
+enum { PATIENCE_MS = 30000, LONGEST_PAUSE_MS = 100, MAX_REPEATS = 40 };
+
+/* What one call has been through while it had no connection. */
+struct outage {
+    int64_t since_ms; /* 0 until a service is known to have gone */
+    int pause_ms;
+    bool autostarted;
+};
+
+static int64_t now_ms(void) {
+    struct timespec now = {0};
+    SYS(clock_gettime, CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / 1000000 + 1;
+}
+
+/* The others report what has already happened, and must get through. */
+static bool may_be_interrupted(enum dyad_op op) {
+    return op < DYAD_OP_HOLD || op > DYAD_OP_REMOVE;
+}
+
+/* Reading a timer obeys SA_RESTART, which sleeping does not. */
+static bool pause_undisturbed(int ms) {
+    struct itimerspec time = {.it_value.tv_nsec = ms * 1000000L};
+    int timer = (int)SYS(timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC);
+    if (timer < 0) {
+        SYS(nanosleep, &time.it_value, NULL);
+        return true;
+    }
+    uint64_t ticks;
+    SYS(timerfd_settime, timer, 0, &time, NULL);
+    long result = SYS(read, timer, &ticks, sizeof ticks);
+    SYS(close, timer);
+    return result != -EINTR;
+}
+
+static int await_return(struct dyad_stub *stub, struct dyad_call *call, struct outage *outage) {
+    if (!outage->since_ms) *outage = (struct outage){now_ms(), 1, outage->autostarted};
+    if (now_ms() - outage->since_ms >= PATIENCE_MS ||
+        __atomic_load_n(&stub->contact, __ATOMIC_RELAXED) == DYAD_CONTACT_GIVEN_UP) {
+        __atomic_store_n(&stub->contact, DYAD_CONTACT_GIVEN_UP, __ATOMIC_RELAXED);
+        return dyad_report_cause(call, ECONNREFUSED,
+                                 "this node's service went away and has not come back in 30 s",
+                                 "; run `dyad start`");
+    }
+    if (!pause_undisturbed(outage->pause_ms) && may_be_interrupted(call->op)) return EINTR;
+    if (outage->pause_ms < LONGEST_PAUSE_MS) outage->pause_ms *= 2;
+    return 0;
+}
+
+__attribute__((noinline)) static int start_service(const struct dyad_stub *stub,
+                                                   struct dyad_call *call, struct outage *outage) {
+    if (!stub->library || outage->autostarted)
+        return dyad_report_cause(call, ECONNREFUSED, "no service is running on this node",
+                                 "; run `dyad start`");
+    outage->autostarted = true;
+    char said[512];
+    struct text complaint = text_in(said, sizeof said);
+    if (dyad_autostart(stub, &complaint)) return 0;
+    return dyad_report_cause(call, ECONNREFUSED,
+                             "no service is running, and `dyad start --here` failed: ", said);
+}
+
+static int explain_refusal(struct dyad_call *call, int error) {
+    switch (error) {
+    case EACCES:
+        return dyad_report_cause(call, error, "the service's socket belongs to another user",
+                                 "; set DYAD_STATE_DIR to a directory of your own");
+    case EMFILE:
+    case ENFILE:
+        return dyad_report_cause(call, error, "no descriptor is free", "; raise `ulimit -n`");
+    default:
+        return dyad_report_cause(call, error, "cannot connect to this node's service",
+                                 "; run `dyad doctor`");
+    }
+}
+
+static int reconnect(struct dyad_stub *stub, struct dyad_call *call,
+                     struct dyad_connection *connection, struct outage *outage) {
+    int fd;
+    while ((fd = dyad_connect(stub)) < 0) {
+        bool expected = outage->since_ms ||
+                        __atomic_load_n(&stub->contact, __ATOMIC_RELAXED) == DYAD_CONTACT_MADE;
+        int error = fd == -ECONNREFUSED || (fd == -ENOENT && expected)
+                        ? await_return(stub, call, outage)
+                    : fd == -ENOENT ? start_service(stub, call, outage)
+                                    : explain_refusal(call, -fd);
+        if (error) return error;
+    }
+    dyad_pool_adopt(connection, fd);
+    return 0;
+}
+
+static int greet(struct dyad_stub *stub, struct dyad_call *call,
+                 struct dyad_connection *connection) {
+    struct dyad_call hello = {
+        .op = DYAD_OP_HELLO,
+        .a = DYAD_PROTOCOL_VERSION,
+        .rest = stub->settings,
+        .rest_length = stub->settings_length,
+        .error = call->error,
+        .error_capacity = call->error_capacity,
+    };
+    if (call->op == DYAD_OP_HELLO) {
+        hello.answer = call->answer;
+        hello.answer_capacity = call->answer_capacity;
+    }
+    int error = dyad_exchange(connection, &hello);
+    call->answer_length = hello.answer_length;
+    if (error) connection->reusable = false;
+    else __atomic_store_n(&stub->contact, DYAD_CONTACT_MADE, __ATOMIC_RELAXED);
+    return error;
+}
+
+static int attempt_call(struct dyad_stub *stub, struct dyad_call *call,
+                        struct dyad_connection *connection, struct outage *outage) {
+    if (connection->fd < 0) {
+        int error = reconnect(stub, call, connection, outage);
+        if (!error) error = greet(stub, call, connection);
+        if (error || call->op == DYAD_OP_HELLO) return error;
+    }
+    if (!outage->since_ms) return dyad_exchange(connection, call);
+
+    /* A service that stayed up for a while has come back, and may go again.
+     * One that this very request keeps killing has not. */
+    int64_t start_ms = now_ms();
+    int error = dyad_exchange(connection, call);
+    if (now_ms() - start_ms > 10 * LONGEST_PAUSE_MS) outage->since_ms = 0;
+    return error;
+}
+
+int dyad_stub_call(struct dyad_stub *stub, struct dyad_call *call) {
+    if (call->error && call->error_capacity) call->error[0] = 0;
+    call->outcome = 0;
+    call->ghost = -1;
+
+    struct dyad_connection connection;
+    struct outage outage = {0};
+    dyad_pool_take(stub, &connection);
+    if (call->op == DYAD_OP_HELLO) dyad_pool_disconnect(&connection);
+    int error;
+    while ((error = attempt_call(stub, call, &connection, &outage)) == DYAD_BROKEN) {
+        dyad_pool_disconnect(&connection);
+        if ((error = await_return(stub, call, &outage))) break;
+        if (call->on_data && (error = call->on_data(call->context, NULL, 0))) break;
+    }
+    dyad_pool_return(&connection);
+    return error;
+}
+
+/* What stopped resolution may be a directory that is published but not here
+ * yet, or a copy that one has replaced. */
+static int refresh_obstacle(struct dyad_stub *stub, const struct dyad_call *call, const char *path) {
+    struct dyad_call stat = {
+        .op = DYAD_OP_STAT,
+        .flags = DYAD_FLAG_NO_WAIT,
+        .path = path,
+        .error = call->error,
+        .error_capacity = call->error_capacity,
+    };
+    int error = dyad_stub_call(stub, &stat);
+    if (stat.ghost < 0) return error;
+    SYS(close, stat.ghost);
+    return ENOTDIR;
+}
+
+int dyad_stub_call_at(struct dyad_stub *stub, struct dyad_call *call, int dirfd, const char *path,
+                      bool follow, char resolved[DYAD_PATH_MAX]) {
+    if (dyad_path_wants_directory(path)) call->flags |= DYAD_FLAG_DIRECTORY;
+    if (call->error && call->error_capacity) call->error[0] = 0;
+    size_t obstacle_length = 0;
+    for (int repeats = 0; repeats <= MAX_REPEATS; repeats++) {
+        call->path = NULL;
+        call->outcome = 0;
+        call->ghost = -1;
+        int error = dyad_stub_resolve(dirfd, path, follow, resolved);
+        if (!dyad_stub_roles(stub, resolved)) return error;
+        call->path = resolved;
+        if (error) {
+            if (strlen(resolved) == obstacle_length) return error;
+            obstacle_length = strlen(resolved);
+            if ((error = refresh_obstacle(stub, call, resolved))) return error;
+            continue;
+        }
+        error = dyad_stub_call(stub, call);
+        if (error || !(call->outcome & DYAD_OUTCOME_AGAIN)) return error;
+        if (call->ghost >= 0) SYS(close, call->ghost);
+    }
+    return ELOOP;
+}

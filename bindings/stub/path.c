@@ -1,0 +1,161 @@
+/* Resolves paths as the kernel does, but through components that do not exist yet. */
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+#include "path.h"
+
+#include <limits.h>
+
+#include "sys.h"
+
+enum { MAX_LINKS = 40 };
+
+static bool looks_deleted(const char *path, size_t length) {
+    static const char mark[] = " (deleted)";
+    size_t size = sizeof mark - 1;
+    return length >= size && memcmp(path + length - size, mark, size) == 0;
+}
+
+/* Whether the target that /proc shows for a link only pretends to be a path. */
+static bool is_pretence(const char *link, const char *target, size_t length) {
+    struct stat open_file, named;
+    if (target[0] != '/') return false;
+    if (!looks_deleted(target, length)) return false;
+    return SYS(newfstatat, AT_FDCWD, link, &open_file, 0) ||
+           SYS(newfstatat, AT_FDCWD, target, &named, AT_SYMLINK_NOFOLLOW) ||
+           open_file.st_ino != named.st_ino || open_file.st_dev != named.st_dev;
+}
+
+int dyad_fd_path(int fd, char path[DYAD_PATH_MAX]) {
+    if (fd == AT_FDCWD) {
+        long length = SYS(getcwd, path, DYAD_PATH_MAX);
+        if (length < 0) return length == -ERANGE ? ENAMETOOLONG : (int)-length;
+        return path[0] == '/' ? 0 : ENOENT;
+    }
+    char link[DYAD_FD_LINK_MAX];
+    long length = SYS(readlinkat, AT_FDCWD, dyad_fd_link(fd, link), path, DYAD_PATH_MAX - 1);
+    if (length < 0) return length == -ENOENT ? EBADF : (int)-length;
+    path[length] = 0;
+    return path[0] != '/' || is_pretence(link, path, (size_t)length) ? ENOENT : 0;
+}
+
+/* While a path is built, the root is the empty string. */
+static size_t start_building(char *built, const char *path) {
+    size_t length = path[0] == '/' || !built[1] ? 0 : strlen(built);
+    built[length] = 0;
+    return length;
+}
+
+static int finish_building(char *built, int error) {
+    if (!built[0]) memcpy(built, "/", 2);
+    return error;
+}
+
+static size_t drop_component(char *built, size_t length) {
+    while (length && built[--length] != '/') {}
+    built[length] = 0;
+    return length;
+}
+
+static bool add_component(char *built, size_t *length, const char *name, size_t size) {
+    if (size > NAME_MAX || *length + 1 + size >= DYAD_PATH_MAX) return false;
+    built[(*length)++] = '/';
+    memcpy(built + *length, name, size);
+    built[*length += size] = 0;
+    return true;
+}
+
+/* Moves *path past its next component, and returns that one's size. */
+static size_t next_component(const char **path, const char **name) {
+    while (**path == '/') ++*path;
+    *name = *path;
+    *path = strchrnul(*path, '/');
+    return (size_t)(*path - *name);
+}
+
+static bool is_dot(const char *name, size_t size) { return size == 1 && name[0] == '.'; }
+
+static bool is_dot_dot(const char *name, size_t size) {
+    return size == 2 && name[0] == '.' && name[1] == '.';
+}
+
+int dyad_path_join(char joined[DYAD_PATH_MAX], const char *path) {
+    size_t length = start_building(joined, path), size;
+    for (const char *name; (size = next_component(&path, &name));) {
+        if (is_dot_dot(name, size)) length = drop_component(joined, length);
+        else if (!is_dot(name, size) && !add_component(joined, &length, name, size))
+            return ENAMETOOLONG;
+    }
+    return finish_building(joined, 0);
+}
+
+bool dyad_path_wants_directory(const char *path) {
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    size_t size = strlen(name);
+    return (slash && !size) || is_dot(name, size) || is_dot_dot(name, size);
+}
+
+static int check_directory(const char *path) {
+    struct stat status;
+    long result = SYS(newfstatat, AT_FDCWD, path[0] ? path : "/", &status, 0);
+    return result ? (int)-result : S_ISDIR(status.st_mode) ? 0 : ENOTDIR;
+}
+
+/* Goes component by component. What is left to do lies at the end of `pending`,
+ * so that a link's target can be put in front of it. */
+__attribute__((noinline)) static int walk_path(char *built, const char *path, bool follow) {
+    char pending[DYAD_PATH_MAX + 1];
+    size_t size = strlen(path), length = start_building(built, path);
+    const char *rest = memcpy(pending + DYAD_PATH_MAX - size, path, size + 1), *name;
+
+    for (int links = 0; (size = next_component(&rest, &name));) {
+        if (is_dot(name, size)) continue;
+        if (is_dot_dot(name, size)) {
+            int error = check_directory(built);
+            if (error) return error;
+            length = drop_component(built, length);
+            continue;
+        }
+        if (!add_component(built, &length, name, size)) return ENAMETOOLONG;
+        if (!*rest && !follow) break;
+
+        size_t room = (size_t)(rest - pending);
+        long target = SYS(readlinkat, AT_FDCWD, built, pending, room);
+        if (target == -EINVAL || target == -ENOENT) continue;
+        if (target == -ENOTDIR) drop_component(built, length);
+        if (target < 0) return (int)-target;
+        if (++links > MAX_LINKS) return ELOOP;
+        if ((size_t)target == room) return ENAMETOOLONG;
+        pending[target] = 0;
+        if (starts_with(built, "/proc/") && is_pretence(built, pending, (size_t)target)) continue;
+
+        length = pending[0] == '/' ? 0 : drop_component(built, length);
+        built[length] = 0;
+        rest = memmove(pending + room - target, pending, (size_t)target);
+    }
+    return finish_building(built, 0);
+}
+
+/* One system call usually shows that there is no link to follow. */
+static bool is_linkless(int dirfd, const char *path, bool follow) {
+    int fd = sys_open_linkless(dirfd, path, O_PATH | O_CLOEXEC | (follow ? 0 : O_NOFOLLOW), 0);
+    if (fd >= 0) SYS(close, fd);
+    return fd >= 0 || (fd == -ENOENT && !strstr(path, "/.."));
+}
+
+int dyad_stub_resolve(int dirfd, const char *path, bool follow, char resolved[DYAD_PATH_MAX]) {
+    int error = !path[0] ? ENOENT : strlen(path) >= DYAD_PATH_MAX ? ENAMETOOLONG : 0;
+    if (!error && path[0] != '/') error = dyad_fd_path(dirfd, resolved);
+    if (!error) {
+        error = is_linkless(dirfd, path, follow) ? dyad_path_join(resolved, path)
+                                                 : walk_path(resolved, path, follow);
+        if (!error || error == ENOENT || error == ENOTDIR) return error;
+    }
+    resolved[0] = 0;
+    return error;
+}
+
+unsigned dyad_stub_roles(const struct dyad_stub *stub, const char *resolved) {
+    return (dyad_directory_holds(&stub->producer, resolved) ? DYAD_ROLE_PRODUCER : 0) |
+           (dyad_directory_holds(&stub->consumer, resolved) ? DYAD_ROLE_CONSUMER : 0);
+}
