@@ -1,0 +1,151 @@
+// Package tcp is the transport over plain TCP. Each call has a pooled
+// connection to itself, so that calls never queue behind one another, and the
+// owner sends files with sendfile.
+//
+// A request is a 4-byte tag, a 4-byte length and that many bytes. A reply is
+// an 8-byte length, or -1 for a refusal, and that many bytes.
+package tcp
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"net"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"dyad/dtl"
+)
+
+const (
+	tag        = "DYT1"
+	headerSize = 8
+	refusal    = ^uint64(0)
+)
+
+var le = binary.LittleEndian
+
+// Backend describes this transport.
+func Backend() dtl.Backend {
+	return dtl.Backend{Name: "tcp", Open: Open, Describe: func() (string, []string) { return "kernel", interfaces() }}
+}
+
+type transport struct {
+	config   dtl.Config
+	dialer   net.Dialer
+	listener *net.TCPListener
+	ctx      context.Context
+	cancel   context.CancelFunc
+	running  sync.WaitGroup
+
+	mu     sync.Mutex
+	closed bool
+	conns  map[*conn]struct{}
+	idle   map[string][]*conn
+}
+
+// Open starts a rail.
+func Open(config dtl.Config) (dtl.Transport, error) {
+	t := &transport{config: config, conns: map[*conn]struct{}{}, idle: map[string][]*conn{}}
+	t.dialer = net.Dialer{Timeout: config.Patience(), Control: tune}
+	t.dialer.SetMultipathTCP(false)
+	host := cmp.Or(config.Host, "127.0.0.1")
+	if config.Device != "" {
+		var err error
+		if host, err = InterfaceAddress(config.Device); err != nil {
+			return nil, err
+		}
+		t.dialer.LocalAddr = &net.TCPAddr{IP: net.ParseIP(host)}
+	}
+	t.ctx, t.cancel = context.WithCancel(context.Background())
+	if config.Handler == nil {
+		return t, nil
+	}
+	listen := net.ListenConfig{Control: tune}
+	listen.SetMultipathTCP(false)
+	listener, err := listen.Listen(t.ctx, "tcp", net.JoinHostPort(host, "0"))
+	if err != nil {
+		t.cancel()
+		return nil, err
+	}
+	t.listener = listener.(*net.TCPListener)
+	t.running.Go(t.accept)
+	return t, nil
+}
+
+// tune leaves BBR, whose pacing halves a stream inside a cluster, for an
+// algorithm that every user may choose. Accepted sockets inherit it.
+func tune(_, _ string, raw syscall.RawConn) error {
+	return raw.Control(func(fd uintptr) {
+		if name, _ := unix.GetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION); strings.HasPrefix(name, "bbr") {
+			_ = unix.SetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
+		}
+	})
+}
+
+func (t *transport) Addr() string {
+	if t.listener == nil {
+		return ""
+	}
+	return t.listener.Addr().String()
+}
+
+func (t *transport) Close() error {
+	t.mu.Lock()
+	t.closed = true
+	conns := t.conns
+	t.conns, t.idle = nil, nil
+	t.mu.Unlock()
+	t.cancel()
+	if t.listener != nil {
+		t.listener.Close()
+	}
+	for c := range conns {
+		c.Close()
+	}
+	t.running.Wait()
+	return nil
+}
+
+type conn struct {
+	*net.TCPConn
+	deadline time.Time
+}
+
+// extend keeps the deadline about patience away. Moving a timer for every
+// read would cost more than a small read does.
+func (c *conn) extend(patience time.Duration) {
+	if now := time.Now(); c.deadline.Sub(now) < patience {
+		c.deadline = now.Add(patience + patience/8)
+		_ = c.SetDeadline(c.deadline)
+	}
+}
+
+// adopt tracks a connection so that Close can end it.
+func (t *transport) adopt(raw *net.TCPConn) (*conn, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch {
+	case t.closed:
+		raw.Close()
+		return nil, dtl.ErrClosed
+	case len(t.conns) >= maxConns:
+		raw.Close()
+		return nil, fmt.Errorf("over the limit of %d connections", maxConns)
+	}
+	c := &conn{TCPConn: raw}
+	t.conns[c] = struct{}{}
+	return c, nil
+}
+
+func (t *transport) drop(c *conn) {
+	c.Close()
+	t.mu.Lock()
+	delete(t.conns, c)
+	t.mu.Unlock()
+}

@@ -1,0 +1,149 @@
+// Package settings reads DYAD's variables as people type them.
+package settings
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Version is the release, set by the Makefile.
+var Version = "development"
+
+// Env holds variables, trimmed of white space. An empty one is unset.
+type Env map[string]string
+
+// FromList reads KEY=VALUE strings; of two with one key, the later wins.
+func FromList(list []string) Env {
+	env := Env{}
+	for _, item := range list {
+		key, value, _ := strings.Cut(item, "=")
+		if value = strings.TrimSpace(value); value == "" {
+			delete(env, key)
+		} else {
+			env[key] = value
+		}
+	}
+	return env
+}
+
+// FromOS reads this process's environment.
+func FromOS() Env { return FromList(os.Environ()) }
+
+// Get parses a variable. One that is unset gives the zero value.
+func Get[T any](env Env, key string, parse func(string) (T, error)) (T, error) {
+	var zero T
+	if env[key] == "" {
+		return zero, nil
+	}
+	value, err := parse(env[key])
+	if err != nil {
+		return zero, fmt.Errorf("%s: %w", key, err)
+	}
+	return value, nil
+}
+
+func fold(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
+
+// Switch parses an on-or-off value.
+func Switch(text string) (bool, error) {
+	switch fold(text) {
+	case "1", "true", "yes", "on":
+		return true, nil
+	case "0", "false", "no", "off":
+		return false, nil
+	}
+	return false, fmt.Errorf("%q is not one of 1, true, yes, on, 0, false, no, off", text)
+}
+
+// Duration parses seconds, or a time with a unit.
+func Duration(text string) (time.Duration, error) {
+	spelled := strings.ReplaceAll(fold(text), " ", "")
+	if _, err := strconv.ParseFloat(spelled, 64); err == nil {
+		spelled += "s"
+	}
+	d, err := time.ParseDuration(spelled)
+	if err != nil || d < 0 {
+		return 0, fmt.Errorf("%q is not a time such as 90, 90s or 1.5m", text)
+	}
+	return d, nil
+}
+
+// Size parses a number of bytes. K, KB and KiB all mean 1024, and so on up.
+func Size(text string) (int64, error) {
+	spelled := fold(text)
+	number := strings.TrimRight(spelled, "kmgtpib ")
+	unit, scale := strings.TrimSpace(spelled[len(number):]), 0.0
+	if unit == "" || unit == "b" {
+		scale = 1
+	} else if power := strings.IndexByte("kmgtp", unit[0]); power >= 0 {
+		if rest := unit[1:]; rest == "" || rest == "b" || rest == "ib" {
+			scale = math.Pow(1024, float64(power+1))
+		}
+	}
+	value, err := strconv.ParseFloat(number, 64)
+	if size := value * scale; err == nil && scale > 0 && size >= 0 && size < math.MaxInt64 {
+		return int64(size), nil
+	}
+	return 0, fmt.Errorf("%q is not a size such as 4096, 512M, 2GB or 2GiB", text)
+}
+
+// Count parses a whole number that is not negative.
+func Count(text string) (int, error) {
+	n, err := strconv.ParseUint(fold(text), 10, 31)
+	if err != nil {
+		return 0, fmt.Errorf("%q is not a whole number such as 4", text)
+	}
+	return int(n), nil
+}
+
+// OneOf returns a parser of the given words.
+func OneOf(words ...string) func(string) (string, error) {
+	return func(text string) (string, error) {
+		for _, word := range words {
+			if fold(text) == word {
+				return word, nil
+			}
+		}
+		return "", fmt.Errorf("%q is not one of %s", text, strings.Join(words, ", "))
+	}
+}
+
+// Namespace checks the name of a namespace, which Flux limits.
+func Namespace(text string) (string, error) {
+	if len(text) > 200 || strings.ContainsFunc(text, func(r rune) bool { return r < ' ' }) {
+		return "", fmt.Errorf("%q is not a name of up to 200 printable bytes", text)
+	}
+	return text, nil
+}
+
+// RealPath makes a path absolute and follows its links as far as they exist.
+func RealPath(path string) (string, error) {
+	if !filepath.IsAbs(path) {
+		cwd, err := os.Getwd()
+		if err != nil {
+			return "", err
+		}
+		// Joining would remove "..", which must come after the links before it.
+		path = cwd + "/" + path
+	}
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved, nil
+	}
+	parent, base := filepath.Split(strings.TrimRight(path, "/"))
+	parent, err := RealPath(parent)
+	return filepath.Join(parent, base), err
+}
+
+// Below returns the name of path in dir, which is empty for dir itself.
+func Below(dir, path string) (name string, ok bool) {
+	rest, ok := strings.CutPrefix(path, dir)
+	if dir == "" || !ok || rest != "" && rest[0] != '/' {
+		return "", false
+	}
+	return strings.TrimPrefix(rest, "/"), true
+}
