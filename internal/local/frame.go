@@ -68,6 +68,7 @@ const (
 	Exchange
 	Directory
 	Wait
+	Abandon
 )
 
 // Has reports whether any of the given flags is set.

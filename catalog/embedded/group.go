@@ -1,0 +1,146 @@
+package embedded
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"dyad/catalog"
+	"dyad/internal/settings"
+)
+
+// groupVersion is the format of the group directory.
+const groupVersion = 1
+
+// Group is the directory through which nodes meet. All of it lies in a
+// subdirectory that only its user can enter.
+type Group struct {
+	dir      string
+	identity identity
+}
+
+type identity struct {
+	Version int    `json:"version"`
+	Secret  []byte `json:"secret"`
+}
+
+// OpenGroup reads a group directory. Unless create is set, one that no
+// service has used gives fs.ErrNotExist.
+func OpenGroup(dir string, create bool) (*Group, error) {
+	g := &Group{dir: filepath.Join(dir, "dyad")}
+	if create {
+		if err := os.MkdirAll(g.path("nodes"), 0o700); err != nil {
+			return nil, fmt.Errorf("cannot write to the group directory (DYAD_GROUP): %w", err)
+		}
+	}
+	if err := settings.CheckOwned(g.dir); err != nil {
+		return nil, err
+	}
+	text, err := os.ReadFile(g.path("group.json"))
+	if create && errors.Is(err, fs.ErrNotExist) {
+		fresh := identity{groupVersion, make([]byte, 32)}
+		_, _ = rand.Read(fresh.Secret)
+		text, _ = json.Marshal(fresh)
+		// Of several nodes that start at once, the first to link wins.
+		if err = g.place("group.json", text, os.Link); err == nil || errors.Is(err, fs.ErrExist) {
+			text, err = os.ReadFile(g.path("group.json"))
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	if json.Unmarshal(text, &g.identity) != nil || g.identity.Version != groupVersion || len(g.identity.Secret) != 32 {
+		return nil, fmt.Errorf("%s is damaged or not of format version %d: use the release that made it, or another DYAD_GROUP",
+			g.path("group.json"), groupVersion)
+	}
+	return g, nil
+}
+
+func (g *Group) path(name string) string { return filepath.Join(g.dir, name) }
+
+// place writes a file under another name first, so that it appears whole.
+func (g *Group) place(name string, content []byte, move func(from, to string) error) error {
+	f, err := os.CreateTemp(g.dir, ".new-")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(f.Name())
+	_, err = f.Write(content)
+	if err = errors.Join(err, f.Close()); err != nil {
+		return err
+	}
+	return move(f.Name(), g.path(name))
+}
+
+// Secret implements catalog.Catalog.
+func (g *Group) Secret(context.Context) ([]byte, error) { return g.identity.Secret, nil }
+
+// Announce implements catalog.Catalog.
+func (g *Group) Announce(_ context.Context, node string, card []byte) error {
+	if len(card) > 0 {
+		return g.place(cardName(node), card, os.Rename)
+	}
+	if err := os.Remove(g.path(cardName(node))); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func cardName(node string) string { return "nodes/" + strings.ReplaceAll(node, "/", "\n") + ".json" }
+
+// Member implements catalog.Catalog.
+func (g *Group) Member(_ context.Context, node string) ([]byte, error) {
+	card, err := os.ReadFile(g.path(cardName(node)))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, catalog.ErrNoMember
+	}
+	return card, err
+}
+
+// Members implements catalog.Catalog.
+func (g *Group) Members(ctx context.Context) (map[string][]byte, error) {
+	files, err := os.ReadDir(g.path("nodes"))
+	cards := map[string][]byte{}
+	for _, file := range files {
+		node := strings.ReplaceAll(strings.TrimSuffix(file.Name(), ".json"), "\n", "/")
+		if card, err := g.Member(ctx, node); err == nil {
+			cards[node] = card
+		}
+	}
+	return cards, err
+}
+
+// lock takes the right to hold the catalog, until the file is closed or the
+// process dies. It returns nil if another node has it.
+func (g *Group) lock() (*os.File, error) {
+	f, err := os.OpenFile(g.path("holder.lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+		f.Close()
+		if errors.Is(err, syscall.EWOULDBLOCK) {
+			return nil, nil
+		}
+		return nil, fmt.Errorf("the group directory (DYAD_GROUP) must be on a file system with flock: %w", err)
+	}
+	return f, nil
+}
+
+// Disband empties the catalog of a group whose services have all stopped.
+// Each node that starts again puts its own entries back from its ledger.
+func (g *Group) Disband() error {
+	lock, err := g.lock()
+	if lock == nil {
+		return err
+	}
+	defer lock.Close()
+	return os.RemoveAll(g.path("logs"))
+}

@@ -1,0 +1,140 @@
+package mirror
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"dyad/catalog"
+)
+
+const (
+	// CommitPatience is how long Flush keeps trying.
+	CommitPatience = 25 * time.Second
+	// gatherTime lets entries that nobody waits for share a batch.
+	gatherTime = 2 * time.Millisecond
+	// maxQueued is the number of entries past which Post waits.
+	maxQueued = 1 << 16
+)
+
+// Ticket stands for an entry and all that this node queued before it.
+type Ticket uint64
+
+// outbox holds this node's entries, in order, until the catalog has them.
+type outbox struct {
+	// sending is held by the one caller that appends for all.
+	sending chan struct{}
+	posted  chan struct{}
+	sent    atomic.Uint64
+
+	mu      sync.Mutex
+	batches []batch
+	queued  Ticket
+	// closed says that the last batch is being sent and cannot grow.
+	closed bool
+}
+
+type batch struct {
+	data []byte
+	last Ticket
+}
+
+func (o *outbox) init() { o.sending, o.posted = make(chan struct{}, 1), make(chan struct{}, 1) }
+
+// Queue adds an entry. The caller passes its Ticket to Flush or Post.
+func (m *Mirror) Queue(e Entry) Ticket {
+	o := &m.outbox
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	const fixedFields = 64
+	if n := len(o.batches); n == 0 || o.closed || len(o.batches[n-1].data)+len(e.Name)+len(e.Text)+fixedFields > catalog.MaxBatch {
+		o.batches, o.closed = append(o.batches, batch{data: StartBatch(make([]byte, 0, 128), m.Node)}), false
+	}
+	o.queued++
+	last := &o.batches[len(o.batches)-1]
+	last.data, last.last = e.Append(last.data), o.queued
+	return o.queued
+}
+
+// Queued returns the Ticket of the newest entry.
+func (m *Mirror) Queued() Ticket {
+	m.outbox.mu.Lock()
+	defer m.outbox.mu.Unlock()
+	return m.outbox.queued
+}
+
+// Send has the queued entries sent soon.
+func (m *Mirror) Send() {
+	select {
+	case m.outbox.posted <- struct{}{}:
+	default:
+	}
+}
+
+// Post is Send, except that it waits while the catalog is far behind.
+func (m *Mirror) Post(ctx context.Context, t Ticket) error {
+	m.Send()
+	return m.Flush(ctx, t-min(t, maxQueued))
+}
+
+// Flush returns once the catalog has the entry. After an error the entry is
+// still queued, and is sent when the catalog is back.
+func (m *Mirror) Flush(ctx context.Context, t Ticket) error {
+	for began := time.Now(); ; m.sleep(50*time.Millisecond, ctx.Done()) {
+		err := m.sendUpTo(ctx, t, began.Add(CommitPatience))
+		if err == nil {
+			return nil
+		}
+		if ctx.Err() != nil || m.ctx.Err() != nil || time.Since(began) > CommitPatience {
+			m.Send()
+			return err
+		}
+	}
+}
+
+// sendUpTo appends in the caller's own goroutine, which saves two hand-offs.
+func (m *Mirror) sendUpTo(ctx context.Context, t Ticket, deadline time.Time) error {
+	o := &m.outbox
+	if Ticket(o.sent.Load()) >= t {
+		return nil
+	}
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	select {
+	case o.sending <- struct{}{}:
+		defer func() { <-o.sending }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	for Ticket(o.sent.Load()) < t {
+		o.mu.Lock()
+		next := o.batches[0]
+		o.closed = len(o.batches) == 1
+		o.mu.Unlock()
+		m.Counters.Appends.Add(1)
+		if err := m.Catalog.Append(ctx, m.Namespace, next.data); err != nil {
+			return err
+		}
+		o.mu.Lock()
+		o.batches[0] = batch{}
+		o.batches = o.batches[1:]
+		o.mu.Unlock()
+		o.sent.Store(uint64(next.last))
+	}
+	return nil
+}
+
+func (m *Mirror) deliver() {
+	for {
+		select {
+		case <-m.ctx.Done():
+			return
+		case <-m.outbox.posted:
+		}
+		if err := m.Flush(m.ctx, m.Queued()); err != nil && m.ctx.Err() == nil {
+			m.Log.Warn().Err(err).Str("namespace", m.Namespace).Msg("cannot write to the catalog; trying again")
+		}
+		m.sleep(gatherTime, nil)
+	}
+}

@@ -1,0 +1,70 @@
+package mirror
+
+// Watcher is told when a name may have changed.
+type Watcher struct {
+	// Wake must return at once, and not call the Mirror.
+	Wake func()
+}
+
+// Watch wakes w whenever name, or anything above or below it, changes, until
+// Unwatch. The Mirror follows the catalog without pause meanwhile.
+func (m *Mirror) Watch(name string, w *Watcher) {
+	m.mu.Lock()
+	if m.watchers[name] == nil {
+		m.watchers[name] = map[*Watcher]struct{}{}
+	}
+	m.watchers[name][w] = struct{}{}
+	m.mu.Unlock()
+	select {
+	case m.hurry <- struct{}{}:
+	default:
+	}
+}
+
+// Unwatch undoes Watch.
+func (m *Mirror) Unwatch(name string, w *Watcher) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if delete(m.watchers[name], w); len(m.watchers[name]) == 0 {
+		delete(m.watchers, name)
+	}
+}
+
+func (m *Mirror) watched() bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return len(m.watchers) > 0
+}
+
+// Wake wakes those who watch name, or a directory that it brings into being.
+func (m *Mirror) Wake(name string) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	for ; name != "" && len(m.watchers) > 0; name, _ = Split(name) {
+		for w := range m.watchers[name] {
+			w.Wake()
+		}
+	}
+}
+
+// WakeAll wakes every Watcher.
+func (m *Mirror) WakeAll() {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	for _, watchers := range m.watchers {
+		for w := range watchers {
+			w.Wake()
+		}
+	}
+}
+
+func (m *Mirror) announce(changed []Entry) {
+	for _, e := range changed {
+		// Links and seals bear on names below them, and are rare.
+		if e.Kind == Link || e.Kind >= TaskBegin {
+			m.WakeAll()
+			return
+		}
+		m.Wake(e.Name)
+	}
+}

@@ -1,0 +1,122 @@
+// Package peer is the protocol between nodes, on top of any transport: its
+// messages, the choice of a transport for each pair, and the receiving side
+// of a transfer. docs/architecture.md describes it.
+package peer
+
+import (
+	"dyad/internal/wire"
+)
+
+// Op is what a request asks for.
+type Op byte
+
+// The requests.
+const (
+	// Check asks whether the node can serve a version.
+	Check Op = iota + 1
+	// Get asks for a version's bytes. The reply may cover only the first of them.
+	Get
+	// Range asks for up to MaxRange bytes, with a checksum of their own.
+	Range
+	// Report asks for the node's row of `dyad status`.
+	Report
+	// Stop asks the service to stop.
+	Stop
+	// Raise asks a service in auto mode to bring up the mode in Name.
+	Raise
+	// Ping asks for Length bytes, with a checksum.
+	Ping
+	// Running asks whether the task that began as Version is still running.
+	Running
+)
+
+// MaxRange bounds the bytes of one Range or Ping.
+const MaxRange = 256 << 10
+
+// Flags qualify a request.
+type Flags byte
+
+// The request flags.
+const (
+	// AsOwner says that only the version's owner may answer OK.
+	AsOwner Flags = 1 << iota
+	// MayRedirect lets the owner name a node that has or is fetching a copy.
+	MayRedirect
+)
+
+// Request is one message to a node.
+type Request struct {
+	Op             Op
+	Flags          Flags
+	Version        uint64
+	Offset, Length int64
+	From           string
+	Namespace      string
+	Name           string
+}
+
+// Append adds the encoded request to b.
+func (r *Request) Append(b []byte) []byte {
+	b = wire.AppendWord(append(b, byte(r.Op), byte(r.Flags)), r.Version)
+	b = wire.AppendNumber(wire.AppendNumber(b, uint64(r.Offset)), uint64(r.Length))
+	return wire.AppendText(wire.AppendText(wire.AppendText(b, r.From), r.Namespace), r.Name)
+}
+
+// ParseRequest decodes a request.
+func ParseRequest(message []byte) (Request, error) {
+	in := wire.NewReader(message)
+	r := Request{Op(in.Byte()), Flags(in.Byte()), in.Word(), int64(in.Number()), int64(in.Number()), in.Text(), in.Text(), in.Text()}
+	if in.Err() != nil || in.More() || r.Op < Check || r.Op > Running || r.Offset < 0 || r.Length < 0 || r.Offset+r.Length < 0 {
+		return Request{}, wire.ErrMalformed
+	}
+	return r, nil
+}
+
+// Status is a node's answer.
+type Status byte
+
+// The answers.
+const (
+	OK Status = iota + 1
+	// Changing: the version is the newest, but a writer has changed the file.
+	Changing
+	// Missing: the node does not have that version, or no longer owns it.
+	Missing
+	// Busy: the bytes are on their way here; ask again.
+	Busy
+	// Redirect: ask the node that the body names.
+	Redirect
+	// Failed: the body says why.
+	Failed
+)
+
+// headSize is the size of a Head.
+const headSize = 1 + 8 + 8
+
+// Head starts every reply.
+type Head struct {
+	Status Status
+	// Length is that of the body.
+	Length int64
+	// Sum is the xxh3 of the body, for Range and Ping.
+	Sum uint64
+}
+
+// Append adds the encoded Head to b.
+func (h Head) Append(b []byte) []byte {
+	return wire.AppendWord(wire.AppendWord(append(b, byte(h.Status)), uint64(h.Length)), h.Sum)
+}
+
+// AppendText adds a whole reply whose body is text.
+func AppendText(b []byte, status Status, text string) []byte {
+	return append(Head{Status: status, Length: int64(len(text))}.Append(b), text...)
+}
+
+func parseHead(b []byte) (Head, error) {
+	in := wire.NewReader(b)
+	h := Head{Status(in.Byte()), int64(in.Word()), in.Word()}
+	if h.Status < OK || h.Status > Failed || h.Length < 0 {
+		return h, wire.ErrMalformed
+	}
+	return h, in.Err()
+}
