@@ -1,0 +1,42 @@
+/* The requests that go before and after a program's own call. */
+#include "preload.h"
+
+int ask(struct answer *answer, enum dyad_op op, uint32_t flags, int dirfd, const char *path,
+        bool follow) {
+    struct dyad_call call = {.op = op, .flags = flags, .ghost = -1};
+    int error = 0;
+    answer->path[0] = 0;
+    if (is_active() && path)
+        error = dyad_stub_call_at(&stub, &call, dirfd, path, follow, answer->path);
+    answer->managed = call.path != NULL;
+    answer->outcome = call.outcome;
+    answer->ghost = call.ghost;
+    if (error && !answer->managed) answer->path[0] = 0;
+    return answer->managed ? error : 0;
+}
+
+int prepare_name(struct answer *answer, int dirfd, const char *path, bool *published_elsewhere) {
+    int error = ask(answer, DYAD_OP_STAT, DYAD_FLAG_NO_WAIT, dirfd, path, false);
+    *published_elsewhere = answer->ghost >= 0;
+    if (answer->ghost >= 0) SYS(close, answer->ghost);
+    return error == ENOENT ? 0 : error;
+}
+
+NOINLINE static int bring_managed(int dirfd, const char *path, bool follow, uint32_t flags) {
+    struct answer answer;
+    return ask(&answer, DYAD_OP_OPEN, DYAD_FLAG_READ | flags, dirfd, path, follow);
+}
+
+int bring(int dirfd, const char *path, bool follow, uint32_t flags) {
+    return is_outside(dirfd, path) ? 0 : bring_managed(dirfd, path, follow, flags);
+}
+
+int tell(enum dyad_op op, uint32_t flags, const char *resolved) {
+    struct dyad_call call = {.op = op, .flags = flags, .path = resolved};
+    return dyad_stub_call(&stub, &call);
+}
+
+bool lost_race(const struct answer *answer, int *attempts) {
+    enum { MAX_ATTEMPTS = 100 };
+    return errno == ENOENT && answer->outcome & DYAD_OUTCOME_PUBLISHED && ++*attempts < MAX_ATTEMPTS;
+}

@@ -1,0 +1,17 @@
+PRELOAD_SOURCES := $(wildcard bindings/preload/*.c bindings/stub/*.c)
+PRELOAD_HEADERS := $(wildcard bindings/preload/*.h bindings/stub/*.h)
+PRELOAD_OBJECTS := $(PRELOAD_SOURCES:bindings/%.c=$(BUILD)/obj/wrapper/%.o)
+# libc's headers must declare the plain functions, and programs do pass NULL
+# where those say that they cannot.
+PRELOAD_FLAGS := -std=gnu11 -D_GNU_SOURCE -U_FORTIFY_SOURCE -U_FILE_OFFSET_BITS -pthread \
+	-fno-delete-null-pointer-checks $(WARNINGS)
+
+$(BUILD)/obj/wrapper/%.o: bindings/%.c $(PRELOAD_HEADERS)
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(PRELOAD_FLAGS) -fPIC -fvisibility=hidden -c -o $@ $<
+
+OUTPUTS += $(BUILD)/lib/libdyad_wrapper.so
+$(BUILD)/lib/libdyad_wrapper.so: $(PRELOAD_OBJECTS)
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -shared -pthread -Wl,-z,now,-z,defs,-z,nodelete,--as-needed \
+		-o $@ $(PRELOAD_OBJECTS) -ldl

@@ -1,0 +1,126 @@
+/* libdyad_wrapper.so: replaces libc's file functions in unmodified programs.
+ *
+ * Each replacement decides whether its path is managed. If not, it calls the
+ * next library's function. If so, it asks the service first, makes the
+ * program's own call, and tells the service what changed. All rules are the
+ * service's; the only state here is which descriptors and mappings write to
+ * managed files, and open listings.
+ *
+ * Functions return as libc's do, -1 with errno, unless they say otherwise. */
+#ifndef DYAD_PRELOAD_H
+#define DYAD_PRELOAD_H
+
+#include <stdatomic.h>
+
+#include "../stub/path.h"
+#include "../stub/sys.h"
+
+#define EXPORT __attribute__((visibility("default")))
+#define NOINLINE __attribute__((noinline))
+
+/* On 64-bit systems open64 is open, and so on. */
+#define ALIAS(name, target) \
+    EXPORT extern __typeof__(target) alias_##name __asm__(#name) \
+        __attribute__((alias(#target))) COPY_ATTRIBUTES(target)
+#if __has_attribute(copy)
+#define COPY_ATTRIBUTES(target) __attribute__((copy(target)))
+#else
+#define COPY_ATTRIBUTES(target)
+#endif
+
+/* NEXT(f) is the f that the program would have called without us. The linker
+ * gathers the records, so that all are looked up at the start: dlsym is not
+ * safe in a signal handler. */
+struct next {
+    const char *name;
+    void *_Atomic function;
+};
+void *look_up_next(struct next *next);
+void look_up_all_next(void);
+#define NEXT(name) \
+    ({ \
+        static struct next next __attribute__((section("dyad_next"), used)) = {#name, NULL}; \
+        void *function = atomic_load_explicit(&next.function, memory_order_relaxed); \
+        (__typeof__(&name))(function ? function : look_up_next(&next)); \
+    })
+
+/* start.c */
+enum stage { STAGE_NEW, STAGE_STARTING, STAGE_IDLE, STAGE_ACTIVE };
+extern struct dyad_stub stub;
+extern _Atomic enum stage stage;
+extern bool has_started_with_program;
+bool start(void);
+
+/* Other libraries' constructors may call us before ours has run. */
+static inline bool is_active(void) {
+    enum stage now = atomic_load_explicit(&stage, memory_order_acquire);
+    return now == STAGE_ACTIVE || (now == STAGE_NEW && start());
+}
+
+static inline int fail(int error) {
+    errno = error;
+    return -1;
+}
+
+static inline int result_of(int error) { return error ? fail(error) : 0; }
+
+static inline long from_kernel(long result) { return result < 0 ? fail((int)-result) : result; }
+
+static inline bool follows(int at_flags) { return !(at_flags & AT_SYMLINK_NOFOLLOW); }
+
+static inline uint64_t mix(uint64_t hash, uint64_t value) {
+    hash = (hash ^ value) * 0x9e3779b97f4a7c15u;
+    return hash ^ hash >> 32;
+}
+
+/* outside.c */
+
+/* Whether a path is unmanaged provided that it crosses no link. */
+bool seems_outside(int dirfd, const char *path);
+/* True only if it is. False means that the path must be resolved to tell. */
+bool is_outside(int dirfd, const char *path);
+/* Whether a walk from this path can reach a managed directory without a link. */
+bool may_lead_inside(const char *path);
+bool has_linkless_open(void);
+void forget_outside_directories(void);
+
+/* ask.c. These return 0 or an errno value. */
+
+/* What the service said about a path. */
+struct answer {
+    bool managed;
+    unsigned outcome;
+    int ghost; /* stands for a file that is not here, or is -1 */
+    char path[DYAD_PATH_MAX];
+};
+
+/* Asks ahead of the program's own call. An unmanaged path gives 0. */
+int ask(struct answer *answer, enum dyad_op op, uint32_t flags, int dirfd, const char *path,
+        bool follow);
+/* Makes the directories that lead to a path, without waiting or fetching. */
+int prepare_name(struct answer *answer, int dirfd, const char *path, bool *published_elsewhere);
+/* Brings a file here, if it is managed. */
+int bring(int dirfd, const char *path, bool follow, uint32_t flags);
+/* Reports on a resolved path after the program's own call. */
+int tell(enum dyad_op op, uint32_t flags, const char *resolved);
+/* Whether a call that just failed lost a race with eviction, and should ask again. */
+bool lost_race(const struct answer *answer, int *attempts);
+
+/* open.c */
+void start_open(void);
+int open_at(int dirfd, const char *path, int flags, mode_t mode);
+/* Opens in one system call a path that is unmanaged; false if that takes more. */
+bool open_outside(int dirfd, const char *path, int flags, mode_t mode, int *fd);
+/* Asks, and has `opener` make the program's own call and return its descriptor. */
+int open_with(int dirfd, const char *path, int flags, int (*opener)(void *), void *context);
+int ask_to_open(struct answer *answer, int dirfd, const char *path, int flags);
+
+/* immutable.c */
+void start_immutable(void);
+bool is_immutable_open(int flags);
+int open_immutable(int dirfd, const char *path, int flags);
+
+/* stat.c */
+int stat_at(int dirfd, const char *path, struct stat *status, int flags);
+
+#endif
