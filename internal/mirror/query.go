@@ -63,7 +63,7 @@ func (m *Mirror) Producers(name string) []Entry {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	var tasks []Entry
-	if dir, r := m.view.nearestRound(name); r != nil {
+	if dir, r := m.view.governing(name); r != nil {
 		for version, node := range r.running {
 			tasks = append(tasks, Entry{Item: Item{Kind: TaskBegin, Version: version}, Name: dir, Owner: node})
 		}

@@ -7,6 +7,8 @@ type round struct {
 	running map[uint64]string
 	failure string
 	sealed  bool
+	// touched orders rounds by their last event.
+	touched int
 }
 
 // Gate says whether an absent name can still appear.
@@ -31,6 +33,7 @@ func (v *view) applyEvent(e Entry) bool {
 		r = &round{running: map[uint64]string{}}
 		v.rounds[e.Name] = r
 	}
+	r.touched = len(v.events)
 	switch e.Kind {
 	case TaskBegin:
 		r.writers, r.begun, r.sealed = max(r.writers, e.Size), r.begun+1, false
@@ -53,19 +56,23 @@ func (v *view) applyEvent(e Entry) bool {
 	return true
 }
 
-// nearestRound returns the round of the closest directory at or above name.
-func (v *view) nearestRound(name string) (string, *round) {
+// governing returns the round of the closest directory at or above name,
+// unless that one is over and something has happened to one above it since.
+func (v *view) governing(name string) (dir string, best *round) {
 	for len(v.rounds) > 0 {
-		if r := v.rounds[name]; r != nil || name == "" {
-			return name, r
+		if r := v.rounds[name]; r != nil && (best == nil || len(best.running) == 0 && r.touched > best.touched) {
+			dir, best = name, r
+		}
+		if name == "" {
+			break
 		}
 		name, _ = Split(name)
 	}
-	return "", nil
+	return dir, best
 }
 
 func (v *view) gate(name string) Gate {
-	if _, r := v.nearestRound(name); r != nil {
+	if _, r := v.governing(name); r != nil {
 		return Gate{r.sealed, r.failure}
 	}
 	return Gate{}

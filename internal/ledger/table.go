@@ -1,0 +1,126 @@
+package ledger
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"dyad/internal/wire"
+)
+
+// Table holds the records of one directory in one namespace, by name.
+type Table struct {
+	Namespace, Root string
+
+	ledger  *Ledger
+	records map[string]*Record
+}
+
+// Table returns a table, which is empty if it is new.
+func (l *Ledger) Table(namespace, root string) *Table {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table(namespace, root)
+}
+
+// Tables returns every table.
+func (l *Ledger) Tables() []*Table {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return slices.Collect(maps.Values(l.tables))
+}
+
+func (l *Ledger) table(namespace, root string) *Table {
+	key := [2]string{namespace, root}
+	if l.tables[key] == nil {
+		l.tables[key] = &Table{namespace, root, l, map[string]*Record{}}
+	}
+	return l.tables[key]
+}
+
+// Get returns the record of a name, or the zero Record.
+func (t *Table) Get(name string) Record {
+	t.ledger.mu.RLock()
+	defer t.ledger.mu.RUnlock()
+	if r := t.records[name]; r != nil {
+		return *r
+	}
+	return Record{}
+}
+
+// Put sets the record of a name. One that says nothing is removed.
+func (t *Table) Put(name string, r Record) error {
+	l, change := t.ledger, &r
+	if r.State == Unpublished && r.Flags&(Begun|Held|Edited) == 0 {
+		change = nil
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if change == nil && t.records[name] == nil {
+		return nil
+	}
+	l.record = t.appendChange(l.record[:0], name, change)
+	err := l.write()
+	if err == nil {
+		t.set(name, change)
+	}
+	return err
+}
+
+// Amend changes the Holder or Flags of an existing record in memory alone,
+// for what a restart can do without.
+func (t *Table) Amend(name string, amend func(*Record)) {
+	t.ledger.mu.Lock()
+	defer t.ledger.mu.Unlock()
+	if r := t.records[name]; r != nil {
+		amend(r)
+	}
+}
+
+// Select returns the names whose records pass a test, which must not call
+// the Ledger.
+func (t *Table) Select(test func(name string, r *Record) bool) []string {
+	t.ledger.mu.RLock()
+	defer t.ledger.mu.RUnlock()
+	var names []string
+	for name, r := range t.records {
+		if test(name, r) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func (t *Table) set(name string, r *Record) {
+	l, old := t.ledger, t.records[name]
+	if old != nil && old.Cached() {
+		l.cached.Add(-old.Size)
+	}
+	if r != nil && r.Cached() {
+		l.cached.Add(r.Size)
+	}
+	switch {
+	case r != nil && old != nil:
+		*old = *r
+	case r != nil:
+		// The name is usually the tail of a long path, which must not be kept.
+		kept := *r
+		t.records[strings.Clone(name)] = &kept
+		l.live++
+	case old != nil:
+		delete(t.records, name)
+		l.live--
+	}
+}
+
+func (t *Table) appendChange(b []byte, name string, r *Record) []byte {
+	kind := byte(kindPut)
+	if r == nil {
+		kind = kindDelete
+	}
+	b = wire.AppendText(wire.AppendText(wire.AppendText(append(b, kind), t.Namespace), t.Root), name)
+	if r != nil {
+		b = r.Append(b)
+	}
+	return b
+}

@@ -1,0 +1,213 @@
+package peer
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"dyad/dtl"
+	"dyad/internal/settings"
+)
+
+// defaultMargo is what a bare "margo" brings up.
+const defaultMargo = "margo:ofi+tcp"
+
+// running is a mode that this node has brought up.
+type running struct {
+	Offer
+	rails []dtl.Transport
+}
+
+// CheckBuilt fails unless the mode's back end is among backends.
+func CheckBuilt(backends []dtl.Backend, mode string) (dtl.Backend, error) {
+	name, _, _ := strings.Cut(mode, ":")
+	var built []string
+	for _, backend := range backends {
+		if backend.Name == name {
+			return backend, nil
+		}
+		built = append(built, backend.Name)
+	}
+	remedy := "install its library and run make again"
+	if name == settings.FluxRPC {
+		remedy = "it needs a Flux instance, and a build with flux-core"
+	}
+	return dtl.Backend{}, fmt.Errorf("mode %s is not built in or not available here, only %s: %s", mode, strings.Join(built, ", "), remedy)
+}
+
+// open brings up one mode on the given devices.
+func (r *Router) open(mode string, devices []string, near bool) (*running, error) {
+	if mode == settings.Margo {
+		mode = defaultMargo
+	}
+	backend, err := CheckBuilt(r.Backends, mode)
+	if err != nil {
+		return nil, err
+	}
+	if mode == r.ControlMode && (len(devices) == 0 || mode == settings.FluxRPC) {
+		return &running{Offer{Mode: mode, Rails: []string{r.control.Addr()}}, []dtl.Transport{r.control}}, nil
+	}
+	if len(devices) == 0 || mode == settings.FluxRPC {
+		devices = []string{""}
+	}
+	up := &running{Offer: Offer{Mode: mode, Near: near}}
+	config := r.Transport
+	config.FastOnly = near
+	_, config.Protocol, _ = strings.Cut(mode, ":")
+	for _, config.Device = range devices {
+		rail, err := backend.Open(config)
+		if err != nil {
+			r.closeRails(up)
+			return nil, fmt.Errorf("cannot start mode %s: %w", mode, err)
+		}
+		up.rails, up.Rails = append(up.rails, rail), append(up.Rails, rail.Addr())
+	}
+	return up, nil
+}
+
+func (r *Router) closeRails(up *running) {
+	for _, rail := range up.rails {
+		if rail != r.control {
+			rail.Close()
+		}
+	}
+}
+
+// openNamed brings up a list. It is enough that one of them works.
+func (r *Router) openNamed() error {
+	var errs []error
+	for _, mode := range r.Modes {
+		if up, err := r.open(mode, r.Rails, false); err != nil {
+			errs = append(errs, err)
+		} else {
+			r.running = append(r.running, up)
+		}
+	}
+	if len(r.running) == 0 {
+		return errs[0]
+	}
+	for _, err := range errs {
+		r.Transport.Log.Warn().Err(err).Msg("going on with the other modes of the list")
+	}
+	return nil
+}
+
+// openAuto brings up, best first, what this machine can do. Each of the named
+// rails must be of use to one of the modes.
+func (r *Router) openAuto() error {
+	unused := map[string]error{}
+	for _, device := range r.Rails {
+		unused[device] = errors.New("no mode can use it")
+	}
+	add := func(mode string, devices []string, near, fabric bool) {
+		up, err := r.open(mode, devices, near)
+		if err != nil {
+			r.Transport.Log.Warn().Err(err).Msg("auto goes on without it")
+			return
+		}
+		up.Fabric = fabric
+		r.running = append(r.running, up)
+		for _, device := range devices {
+			delete(unused, device)
+		}
+	}
+	if _, err := os.Stat("/dev/cxi0"); err == nil && r.has(settings.Margo) {
+		add("margo:ofi+cxi", r.railsLike(func(d string) bool { return strings.HasPrefix(d, "cxi") }), true, true)
+	}
+	if r.has(settings.UCX) {
+		rdma, _ := os.ReadDir("/sys/class/infiniband")
+		add(settings.UCX, r.railsLike(func(device string) bool {
+			name, _, _ := strings.Cut(device, ":")
+			return slices.ContainsFunc(rdma, func(e os.DirEntry) bool { return e.Name() == name })
+		}), true, len(rdma) > 0)
+	}
+	tcp, err := CheckBuilt(r.Backends, settings.TCP)
+	if err != nil {
+		return err
+	}
+	_, interfaces := tcp.Describe()
+	add(settings.TCP, r.railsLike(func(d string) bool { return slices.Contains(interfaces, d) }), false, false)
+	if r.ControlMode == settings.FluxRPC {
+		add(settings.FluxRPC, nil, false, false)
+	}
+	for device, err := range unused {
+		return fmt.Errorf("rail %q: %w; this machine has %s, and `dyad doctor` lists its other devices",
+			device, err, strings.Join(interfaces, ", "))
+	}
+	return nil
+}
+
+func (r *Router) has(mode string) bool {
+	_, err := CheckBuilt(r.Backends, mode)
+	return err == nil
+}
+
+func (r *Router) railsLike(fits func(device string) bool) []string {
+	return slices.DeleteFunc(slices.Clone(r.Rails), func(device string) bool { return !fits(device) })
+}
+
+// Raise makes sure that this node runs a mode, bringing it up in auto.
+func (r *Router) Raise(ctx context.Context, mode string) error {
+	r.raising.Lock()
+	defer r.raising.Unlock()
+	if r.find(mode) != nil {
+		return nil
+	}
+	if len(r.Modes) > 0 {
+		return fmt.Errorf("mode %s was asked for, but node %s runs %s: ask for that, or start the service with -m auto", mode, r.Node, r.Modes)
+	}
+	if r.closed {
+		return dtl.ErrClosed
+	}
+	up, err := r.open(mode, r.Rails, false)
+	if err != nil {
+		return err
+	}
+	r.mu.Lock()
+	r.running = append(r.running, up)
+	clear(r.peers)
+	r.mu.Unlock()
+	r.Transport.Log.Info().Str("mode", up.Mode).Msg("brought up a mode on request")
+	return r.Announce(ctx)
+}
+
+// find returns a mode that reaches every machine.
+func (r *Router) find(mode string) *running {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, up := range r.running {
+		if serves(up.Mode, mode) && (!up.Near || up.Mode != settings.UCX) {
+			return up
+		}
+	}
+	return nil
+}
+
+// Admit checks that this node can run one of the modes that a program names.
+func (r *Router) Admit(ctx context.Context, modes settings.Modes) (err error) {
+	for _, mode := range modes {
+		if err = r.Raise(ctx, mode); err == nil {
+			break
+		}
+	}
+	return err
+}
+
+// Card returns this node's card.
+func (r *Router) Card() []byte {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	card := r.self
+	for _, up := range r.running {
+		card.Offers = append(card.Offers, up.Offer)
+	}
+	text, _ := json.Marshal(card)
+	return text
+}
+
+// Announce puts this node's card in the roster.
+func (r *Router) Announce(ctx context.Context) error { return r.Roster.Announce(ctx, r.Node, r.Card()) }
