@@ -11,7 +11,9 @@ $(BUILD)/obj/wrapper/%.o: bindings/%.c $(PRELOAD_HEADERS)
 	$(CC) $(CFLAGS) $(PRELOAD_FLAGS) -fPIC -fvisibility=hidden -c -o $@ $<
 
 OUTPUTS += $(BUILD)/lib/libdyad_wrapper.so
-$(BUILD)/lib/libdyad_wrapper.so: $(PRELOAD_OBJECTS)
+$(BUILD)/lib/libdyad_wrapper.so: $(PRELOAD_OBJECTS) bindings/preload/versions.map
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -shared -pthread -Wl,-z,now,-z,defs,-z,nodelete,--as-needed \
-		-o $@ $(PRELOAD_OBJECTS) -ldl
+		-Wl,--version-script=bindings/preload/versions.map -o $@ $(PRELOAD_OBJECTS) -ldl
+
+$(BUILD)/obj/wrapper/preload/tailcalls.o: PRELOAD_FLAGS += -O2 -foptimize-sibling-calls

@@ -120,6 +120,9 @@ void start_immutable(void);
 bool is_immutable_open(int flags);
 int open_immutable(int dirfd, const char *path, int flags);
 
+/* exec.c. Returns 0 or an errno value. */
+int bring_program(int dirfd, const char *path, bool search);
+
 /* stat.c */
 int stat_at(int dirfd, const char *path, struct stat *status, int flags);
 

@@ -1,0 +1,33 @@
+/* Calls that describe a file. None moves its bytes: for one that is not here,
+ * the service lends a stand-in, a ghost, with the same size, mode and time. */
+#ifndef DYAD_PRELOAD_DESCRIBE_H
+#define DYAD_PRELOAD_DESCRIBE_H
+
+#include "preload.h"
+
+/* What a call should be made on. */
+struct subject {
+    int dirfd;
+    const char *path;
+    bool follow, is_ghost;
+    const char *resolved;
+};
+
+/* The arguments that are not the path. */
+struct query {
+    void *buffer;
+    size_t size;
+    const char *name;
+    int flags, mode;
+};
+
+typedef long describer(const struct subject *, const struct query *);
+
+long describe_path(int dirfd, const char *path, bool follow, describer *call, struct query query);
+
+/* A ghost is reached through a link in /proc. */
+static inline int flags_for(const struct subject *subject, int flags) {
+    return subject->is_ghost ? flags & ~AT_SYMLINK_NOFOLLOW : flags;
+}
+
+#endif

@@ -1,0 +1,178 @@
+/* Calls that make, move and remove names. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "writers.h"
+
+/* For a call that makes a name: EEXIST if it is published but not here. */
+static int prepare_new_name(struct answer *answer, int dirfd, const char *path) {
+    bool taken;
+    int error = prepare_name(answer, dirfd, path, &taken);
+    return error ? error : taken ? EEXIST : 0;
+}
+
+NOINLINE static int prepare_managed_node(int dirfd, const char *path) {
+    struct answer answer;
+    return prepare_new_name(&answer, dirfd, path);
+}
+
+static int prepare_node(int dirfd, const char *path) {
+    return result_of(is_outside(dirfd, path) ? 0 : prepare_managed_node(dirfd, path));
+}
+
+EXPORT int mkdir(const char *path, mode_t mode) {
+    return prepare_node(AT_FDCWD, path) ? -1 : NEXT(mkdir)(path, mode);
+}
+
+EXPORT int mkdirat(int dirfd, const char *path, mode_t mode) {
+    return prepare_node(dirfd, path) ? -1 : NEXT(mkdirat)(dirfd, path, mode);
+}
+
+EXPORT char *mkdtemp(char *template) {
+    return prepare_node(AT_FDCWD, template) && errno != EEXIST ? NULL : NEXT(mkdtemp)(template);
+}
+
+EXPORT int mkfifo(const char *path, mode_t mode) {
+    return prepare_node(AT_FDCWD, path) ? -1 : NEXT(mkfifo)(path, mode);
+}
+
+EXPORT int mkfifoat(int dirfd, const char *path, mode_t mode) {
+    return prepare_node(dirfd, path) ? -1 : NEXT(mkfifoat)(dirfd, path, mode);
+}
+
+static int report_change(const struct answer *name) {
+    return result_of(name->managed ? tell(DYAD_OP_CHANGED, 0, name->path) : 0);
+}
+
+NOINLINE static int symlink_managed(const char *target, int dirfd, const char *path) {
+    struct answer name;
+    int error = prepare_new_name(&name, dirfd, path);
+    if (error) return fail(error);
+    return NEXT(symlinkat)(target, dirfd, path) ? -1 : report_change(&name);
+}
+
+EXPORT int symlink(const char *target, const char *path) {
+    return is_outside(AT_FDCWD, path) ? NEXT(symlink)(target, path)
+                                      : symlink_managed(target, AT_FDCWD, path);
+}
+
+EXPORT int symlinkat(const char *target, int dirfd, const char *path) {
+    return is_outside(dirfd, path) ? NEXT(symlinkat)(target, dirfd, path)
+                                   : symlink_managed(target, dirfd, path);
+}
+
+NOINLINE static int link_managed(int from_dirfd, const char *from, int to_dirfd, const char *to,
+                                 int flags) {
+    struct answer name;
+    int error = bring(from_dirfd, from, flags & AT_SYMLINK_FOLLOW, DYAD_FLAG_NO_WAIT);
+    if (!error) error = prepare_new_name(&name, to_dirfd, to);
+    if (error) return fail(error);
+    if (NEXT(linkat)(from_dirfd, from, to_dirfd, to, flags)) return -1;
+    if (name.managed) hold_descriptors_of(name.path);
+    return report_change(&name);
+}
+
+EXPORT int link(const char *from, const char *to) {
+    return is_outside(AT_FDCWD, from) && is_outside(AT_FDCWD, to)
+               ? NEXT(link)(from, to)
+               : link_managed(AT_FDCWD, from, AT_FDCWD, to, 0);
+}
+
+EXPORT int linkat(int from_dirfd, const char *from, int to_dirfd, const char *to, int flags) {
+    return is_outside(from_dirfd, from) && is_outside(to_dirfd, to)
+               ? NEXT(linkat)(from_dirfd, from, to_dirfd, to, flags)
+               : link_managed(from_dirfd, from, to_dirfd, to, flags);
+}
+
+/* Brings here all that a rename is about to move. */
+static int prepare_source(struct answer *answer, int dirfd, const char *path) {
+    int error = ask(answer, DYAD_OP_FETCH, DYAD_FLAG_TREE | DYAD_FLAG_NO_WAIT, dirfd, path, false);
+    return error == ENOENT ? 0 : error;
+}
+
+static int prepare_target(struct answer *target, int dirfd, const char *path, unsigned flags,
+                          const struct answer *source) {
+    if (flags & RENAME_EXCHANGE) return prepare_source(target, dirfd, path);
+    bool taken;
+    struct stat status;
+    int error = prepare_name(target, dirfd, path, &taken);
+    if (error || SYS(newfstatat, AT_FDCWD, source->path, &status, AT_SYMLINK_NOFOLLOW)) return error;
+    if (taken) return flags & RENAME_NOREPLACE ? EEXIST : S_ISDIR(status.st_mode) ? ENOTDIR : 0;
+    /* The kernel replaces only an empty directory, and must see that it is not. */
+    return S_ISDIR(status.st_mode) && target->managed ? prepare_source(target, dirfd, path) : 0;
+}
+
+NOINLINE static int rename_managed(int from_dirfd, const char *from, int to_dirfd, const char *to,
+                                   unsigned flags) {
+    struct answer source, target;
+    int error = prepare_source(&source, from_dirfd, from);
+    if (!error) error = prepare_target(&target, to_dirfd, to, flags, &source);
+    if (error) return fail(error);
+    if (flags ? NEXT(renameat2)(from_dirfd, from, to_dirfd, to, flags)
+              : NEXT(renameat)(from_dirfd, from, to_dirfd, to))
+        return -1;
+    if (!source.managed && !target.managed) return 0;
+
+    forget_outside_directories();
+    if (dyad_stub_roles(&stub, source.path) != dyad_stub_roles(&stub, target.path))
+        hold_unseen_descriptors();
+    struct dyad_call call = {
+        .op = DYAD_OP_RENAME,
+        .flags = flags & RENAME_EXCHANGE ? DYAD_FLAG_EXCHANGE : 0,
+        .path = source.path,
+        .rest = target.path,
+        .rest_length = strlen(target.path),
+    };
+    return result_of(dyad_stub_call(&stub, &call));
+}
+
+EXPORT int rename(const char *from, const char *to) {
+    return is_outside(AT_FDCWD, from) && is_outside(AT_FDCWD, to)
+               ? NEXT(rename)(from, to)
+               : rename_managed(AT_FDCWD, from, AT_FDCWD, to, 0);
+}
+
+EXPORT int renameat(int from_dirfd, const char *from, int to_dirfd, const char *to) {
+    return is_outside(from_dirfd, from) && is_outside(to_dirfd, to)
+               ? NEXT(renameat)(from_dirfd, from, to_dirfd, to)
+               : rename_managed(from_dirfd, from, to_dirfd, to, 0);
+}
+
+EXPORT int renameat2(int from_dirfd, const char *from, int to_dirfd, const char *to, unsigned flags) {
+    return is_outside(from_dirfd, from) && is_outside(to_dirfd, to)
+               ? NEXT(renameat2)(from_dirfd, from, to_dirfd, to, flags)
+               : rename_managed(from_dirfd, from, to_dirfd, to, flags);
+}
+
+/* Asking first also keeps the file when there is no service to withdraw it. */
+NOINLINE static int unlink_managed(int dirfd, const char *path, int flags) {
+    struct answer name;
+    bool elsewhere;
+    int saved = errno, error = prepare_name(&name, dirfd, path, &elsewhere);
+    if (error) return fail(error);
+    if (elsewhere && (flags & AT_REMOVEDIR || dyad_path_wants_directory(path))) return fail(ENOTDIR);
+    int result = NEXT(unlinkat)(dirfd, path, flags);
+    if (!name.managed || flags & AT_REMOVEDIR || (result && errno != ENOENT)) return result;
+    errno = saved;
+    return result_of(tell(DYAD_OP_REMOVE, result ? DYAD_FLAG_FAILED : 0, name.path));
+}
+
+EXPORT int unlink(const char *path) {
+    return is_outside(AT_FDCWD, path) ? NEXT(unlink)(path) : unlink_managed(AT_FDCWD, path, 0);
+}
+
+EXPORT int unlinkat(int dirfd, const char *path, int flags) {
+    return is_outside(dirfd, path) ? NEXT(unlinkat)(dirfd, path, flags)
+                                   : unlink_managed(dirfd, path, flags);
+}
+
+EXPORT int rmdir(const char *path) {
+    return is_outside(AT_FDCWD, path) ? NEXT(rmdir)(path)
+                                      : unlink_managed(AT_FDCWD, path, AT_REMOVEDIR);
+}
+
+EXPORT int remove(const char *path) {
+    if (is_outside(AT_FDCWD, path)) return NEXT(remove)(path);
+    int result = unlink_managed(AT_FDCWD, path, 0);
+    return result && errno == EISDIR ? unlink_managed(AT_FDCWD, path, AT_REMOVEDIR) : result;
+}

@@ -1,0 +1,104 @@
+/* scandir and glob, whose own directory reads we would not see. */
+#include <glob.h>
+#include <stdlib.h>
+
+#include "listing.h"
+
+static int compare_entries(const void *a, const void *b, void *order) {
+    return ((entry_order *)order)((const struct dirent **)a, (const struct dirent **)b);
+}
+
+static bool append_copy(struct dirent ***entries, size_t count, const struct dirent *entry) {
+    bool full = !(count & (count - 1));
+    struct dirent **grown = full ? reallocarray(*entries, 2 * count + 1, sizeof *grown) : *entries;
+    if (!grown) return false;
+    *entries = grown;
+    return (grown[count] = malloc(entry->d_reclen)) && memcpy(grown[count], entry, entry->d_reclen);
+}
+
+int scan_directory(int dirfd, const char *path, struct dirent ***result, entry_filter *filter,
+                   entry_order *order) {
+    DIR *stream = open_directory_at(dirfd, path);
+    if (!stream) return -1;
+    struct dirent **entries = NULL, *entry;
+    size_t count = 0;
+    while ((entry = read_directory(stream))) {
+        if (filter && !filter(entry)) continue;
+        if (!append_copy(&entries, count, entry)) break;
+        count++;
+    }
+    close_directory(stream);
+    if (entry) {
+        free_entries(entries, (int)count);
+        return fail(ENOMEM);
+    }
+    if (order && count) qsort_r(entries, count, sizeof *entries, compare_entries, order);
+    *result = entries;
+    return (int)count;
+}
+
+void free_entries(struct dirent **entries, int count) {
+    while (count > 0) free(entries[--count]);
+    free(entries);
+}
+
+EXPORT int scandir(const char *path, struct dirent ***entries, entry_filter *filter,
+                   entry_order *order) {
+    return is_outside(AT_FDCWD, path) ? NEXT(scandir)(path, entries, filter, order)
+                                      : scan_directory(AT_FDCWD, path, entries, filter, order);
+}
+ALIAS(scandir64, scandir);
+
+EXPORT int scandirat(int dirfd, const char *path, struct dirent ***entries, entry_filter *filter,
+                     entry_order *order) {
+    return is_outside(dirfd, path) ? NEXT(scandirat)(dirfd, path, entries, filter, order)
+                                   : scan_directory(dirfd, path, entries, filter, order);
+}
+ALIAS(scandirat64, scandirat);
+
+static void *glob_open(const char *path) { return open_directory_at(AT_FDCWD, path); }
+
+static struct dirent *glob_read(void *stream) { return read_directory(stream); }
+
+static void glob_close(void *stream) { close_directory(stream); }
+
+static int glob_stat(const char *path, struct stat *status) {
+    return stat_at(AT_FDCWD, path, status, 0);
+}
+
+static int glob_lstat(const char *path, struct stat *status) {
+    return stat_at(AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW);
+}
+
+typedef int glob_complainer(const char *, int);
+
+EXPORT int glob_new(const char *pattern, int flags, glob_complainer *on_error, glob_t *found) {
+    if (!found || flags & GLOB_ALTDIRFUNC || !is_active())
+        return NEXT(glob)(pattern, flags, on_error, found);
+    found->gl_opendir = glob_open;
+    found->gl_readdir = glob_read;
+    found->gl_closedir = glob_close;
+    found->gl_stat = glob_stat;
+    found->gl_lstat = glob_lstat;
+    int result = NEXT(glob)(pattern, flags | GLOB_ALTDIRFUNC, on_error, found);
+    found->gl_flags &= ~GLOB_ALTDIRFUNC;
+    return result;
+}
+
+/* Before glibc 2.27 glob did not call gl_lstat, and GNU make left it unset. */
+EXPORT int glob_old(const char *pattern, int flags, glob_complainer *on_error, glob_t *found) {
+    if (found && flags & GLOB_ALTDIRFUNC) found->gl_lstat = found->gl_stat;
+    return glob_new(pattern, flags, on_error, found);
+}
+
+#ifdef __x86_64__
+#define FIRST_GLIBC "GLIBC_2.2.5"
+#else
+#define FIRST_GLIBC "GLIBC_2.17"
+#endif
+ALIAS(glob64_new, glob_new);
+ALIAS(glob64_old, glob_old);
+__asm__(".symver glob_new, glob@@GLIBC_2.27\n"
+        ".symver glob64_new, glob64@@GLIBC_2.27\n"
+        ".symver glob_old, glob@" FIRST_GLIBC "\n"
+        ".symver glob64_old, glob64@" FIRST_GLIBC);

@@ -1,0 +1,82 @@
+/* posix_spawn, whose child opens files and runs its program inside libc. */
+#include <spawn.h>
+
+#include "writers.h"
+
+/* glibc keeps its list of file actions private, but has not changed its layout. */
+struct action {
+    enum { ACTION_CLOSE, ACTION_DUP2, ACTION_OPEN, ACTION_CHDIR, ACTION_FCHDIR } kind;
+    union {
+        struct {
+            int fd;
+            const char *path;
+            int flags;
+            mode_t mode;
+        } open;
+        const char *chdir;
+        int fchdir;
+    };
+};
+
+struct spawning {
+    pid_t *pid;
+    const char *path;
+    const posix_spawn_file_actions_t *actions;
+    const posix_spawnattr_t *attributes;
+    char *const *arguments, *const *environment;
+    bool search;
+};
+
+static int spawn_next(const struct spawning *s) {
+    return (s->search ? NEXT(posix_spawnp) : NEXT(posix_spawn))(
+        s->pid, s->path, s->actions, s->attributes, s->arguments, s->environment);
+}
+
+static int spawn_from(const struct spawning *s, int index, int dirfd);
+
+/* We are the writer until the child exists; it then holds what it inherited. */
+NOINLINE static int spawn_opening(const struct spawning *s, int index, int dirfd,
+                                  const struct action *action) {
+    struct answer answer;
+    int error = ask_to_open(&answer, dirfd, action->open.path, action->open.flags);
+    if (error) return error;
+    error = spawn_from(s, index + 1, dirfd);
+    if (!(answer.outcome & DYAD_OUTCOME_TRACK)) return error;
+    if (error) release_unopened(answer.path);
+    else if (!is_written_here(id_of_path(answer.path))) tell(DYAD_OP_RELEASE, 0, answer.path);
+    return error;
+}
+
+/* Prepares for the actions from `index` on, as seen from dirfd, and spawns. */
+static int spawn_from(const struct spawning *s, int index, int dirfd) {
+    for (; s->actions && index < s->actions->__used; index++) {
+        const struct action *action = (const struct action *)s->actions->__actions + index;
+        if (action->kind == ACTION_OPEN && !is_outside(dirfd, action->open.path))
+            return spawn_opening(s, index, dirfd, action);
+        if (action->kind == ACTION_FCHDIR) dirfd = action->fchdir;
+        if (action->kind != ACTION_CHDIR) continue;
+        dirfd = open_at(dirfd, action->chdir, O_PATH | O_DIRECTORY | O_CLOEXEC, 0);
+        if (dirfd < 0) return spawn_next(s);
+        int error = spawn_from(s, index + 1, dirfd);
+        SYS(close, dirfd);
+        return error;
+    }
+    int error = bring_program(dirfd, s->path, s->search);
+    return error ? error : spawn_next(s);
+}
+
+static int spawn(struct spawning spawning) {
+    return is_active() ? spawn_from(&spawning, 0, AT_FDCWD) : spawn_next(&spawning);
+}
+
+EXPORT int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,
+                       const posix_spawnattr_t *attributes, char *const arguments[],
+                       char *const environment[]) {
+    return spawn((struct spawning){pid, path, actions, attributes, arguments, environment, false});
+}
+
+EXPORT int posix_spawnp(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,
+                        const posix_spawnattr_t *attributes, char *const arguments[],
+                        char *const environment[]) {
+    return spawn((struct spawning){pid, path, actions, attributes, arguments, environment, true});
+}

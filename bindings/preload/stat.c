@@ -1,0 +1,78 @@
+/* stat and its relatives. */
+#include "describe.h"
+
+/* A ghost has no blocks, which would make tar and cp take it for one big hole. */
+static int64_t blocks_for(int64_t size) { return (size + 4095) / 4096 * 8; }
+
+/* Before glibc 2.33 there is no fstatat to call. */
+static long call_stat(const struct subject *s, const struct query *q) {
+    struct stat *status = q->buffer;
+    int flags = flags_for(s, q->flags);
+#if __GLIBC_PREREQ(2, 33)
+    long result = s->dirfd != AT_FDCWD || flags & ~AT_SYMLINK_NOFOLLOW
+                      ? NEXT(fstatat)(s->dirfd, s->path, status, flags)
+                  : flags ? NEXT(lstat)(s->path, status)
+                          : NEXT(stat)(s->path, status);
+#else
+    long result = from_kernel(SYS(newfstatat, s->dirfd, s->path, status, flags));
+#endif
+    if (!result && s->is_ghost) {
+        status->st_nlink = 1;
+        status->st_blocks = blocks_for(status->st_size);
+    }
+    return result;
+}
+
+int stat_at(int dirfd, const char *path, struct stat *status, int flags) {
+    return (int)describe_path(dirfd, path, follows(flags), call_stat,
+                              (struct query){.buffer = status, .flags = flags});
+}
+
+#if __GLIBC_PREREQ(2, 33)
+EXPORT int stat(const char *path, struct stat *status) { return stat_at(AT_FDCWD, path, status, 0); }
+ALIAS(stat64, stat);
+
+EXPORT int lstat(const char *path, struct stat *status) {
+    return stat_at(AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW);
+}
+ALIAS(lstat64, lstat);
+
+EXPORT int fstatat(int dirfd, const char *path, struct stat *status, int flags) {
+    return stat_at(dirfd, path, status, flags);
+}
+ALIAS(fstatat64, fstatat);
+#endif
+
+/* What programs built before glibc 2.33 call. There is one layout on 64-bit systems. */
+EXPORT int __fxstatat(int layout, int dirfd, const char *path, struct stat *status, int flags) {
+    (void)layout;
+    return stat_at(dirfd, path, status, flags);
+}
+ALIAS(__fxstatat64, __fxstatat);
+
+EXPORT int __xstat(int layout, const char *path, struct stat *status) {
+    (void)layout;
+    return stat_at(AT_FDCWD, path, status, 0);
+}
+ALIAS(__xstat64, __xstat);
+
+EXPORT int __lxstat(int layout, const char *path, struct stat *status) {
+    (void)layout;
+    return stat_at(AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW);
+}
+ALIAS(__lxstat64, __lxstat);
+
+static long call_statx(const struct subject *s, const struct query *q) {
+    struct statx *status = q->buffer;
+    long result = NEXT(statx)(s->dirfd, s->path, flags_for(s, q->flags), (unsigned)q->mode, status);
+    if (!result && s->is_ghost) {
+        status->stx_nlink = 1;
+        status->stx_blocks = (uint64_t)blocks_for((int64_t)status->stx_size);
+    }
+    return result;
+}
+
+EXPORT int statx(int dirfd, const char *path, int flags, unsigned mask, struct statx *status) {
+    return (int)describe_path(dirfd, path, follows(flags), call_statx,
+                              (struct query){.buffer = status, .flags = flags, .mode = (int)mask});
+}
