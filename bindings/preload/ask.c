@@ -9,6 +9,8 @@ int ask(struct answer *answer, enum dyad_op op, uint32_t flags, int dirfd, const
     if (is_active() && path)
         error = dyad_stub_call_at(&stub, &call, dirfd, path, follow, answer->path);
     answer->managed = call.path != NULL;
+    /* A new managed directory may reuse the inode of one that was not. */
+    if (answer->managed) forget_directories();
     answer->outcome = call.outcome;
     answer->ghost = call.ghost;
     if (error && !answer->managed) answer->path[0] = 0;
@@ -17,6 +19,7 @@ int ask(struct answer *answer, enum dyad_op op, uint32_t flags, int dirfd, const
 
 int prepare_name(struct answer *answer, int dirfd, const char *path, bool *published_elsewhere) {
     int error = ask(answer, DYAD_OP_STAT, DYAD_FLAG_NO_WAIT, dirfd, path, false);
+    forget_directories(); /* the name may be a link that is about to go */
     *published_elsewhere = answer->ghost >= 0;
     if (answer->ghost >= 0) SYS(close, answer->ghost);
     return error == ENOENT ? 0 : error;

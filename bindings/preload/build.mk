@@ -17,3 +17,16 @@ $(BUILD)/lib/libdyad_wrapper.so: $(PRELOAD_OBJECTS) bindings/preload/versions.ma
 		-Wl,--version-script=bindings/preload/versions.map -o $@ $(PRELOAD_OBJECTS) -ldl
 
 $(BUILD)/obj/wrapper/preload/tailcalls.o: PRELOAD_FLAGS += -O2 -foptimize-sibling-calls
+
+$(BUILD)/obj/wrapper/tests/paths: bindings/preload/outside.c bindings/preload/recall.c
+$(BUILD)/obj/wrapper/tests/%: bindings/preload/tests/%.c bindings/preload/tests/check.h \
+		$(wildcard bindings/stub/*.c) $(PRELOAD_HEADERS)
+	@mkdir -p $(@D)
+	$(CC) -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all $(PRELOAD_FLAGS) \
+		-o $@ $(filter %.c,$^) -ldl
+
+TESTS += test-preload
+.PHONY: test-preload
+test-preload: $(BUILD)/obj/wrapper/tests/paths $(BUILD)/obj/wrapper/tests/replies
+	$(BUILD)/obj/wrapper/tests/paths
+	$(BUILD)/obj/wrapper/tests/replies

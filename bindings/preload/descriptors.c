@@ -13,6 +13,7 @@ ALIAS(__close, close);
 
 static void close_writers_in(unsigned first, unsigned last) {
     int saved = errno;
+    forget_directories();
     for (unsigned fd = first; fd <= last && fd < (unsigned)descriptor_writers.end; fd++)
         if (writer_at(&descriptor_writers, (int)fd)) close_descriptor((int)fd);
     errno = saved;
@@ -50,6 +51,7 @@ static int replace_next(void *context) {
 /* As in the kernel, a failure to close the target does not fail the call. */
 static int replace(int original, int target, int flags) {
     struct replacement replacement = {original, target, flags, -1};
+    forget_descriptor(target);
     if (!writer_at(&descriptor_writers, target) || flags & ~O_CLOEXEC ||
         SYS(fcntl, original, F_GETFD) < 0)
         return note_duplicate(original, replace_next(&replacement));

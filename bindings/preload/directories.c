@@ -58,7 +58,7 @@ DIR *open_directory_at(int dirfd, const char *path) {
     if (fd < 0) return NULL;
     errno = saved;
     DIR *stream = stream_of_directory(fd);
-    if (!stream) SYS(close, fd);
+    if (!stream) close_descriptor(fd);
     return stream;
 }
 
@@ -128,6 +128,7 @@ EXPORT void seekdir(DIR *stream, long position) {
 int close_directory(DIR *stream) {
     struct reading *reading = reading_of(stream);
     if (reading) end_reading(reading);
+    if (stream) forget_descriptor(dirfd(stream));
     return NEXT(closedir)(stream);
 }
 

@@ -205,7 +205,10 @@ static FTSENT *read_tree(struct tree *tree) {
 static struct tree *tree_of(FTS *fts) { return fts->fts_options & OURS ? (struct tree *)fts : NULL; }
 
 EXPORT FTSENT *fts_read(FTS *fts) {
-    return tree_of(fts) ? read_tree(tree_of(fts)) : NEXT(fts_read)(fts);
+    if (tree_of(fts)) return read_tree(tree_of(fts));
+    FTSENT *node = NEXT(fts_read)(fts);
+    forget_directories();
+    return node;
 }
 ALIAS(fts64_read, fts_read);
 
@@ -221,5 +224,10 @@ EXPORT FTSENT *fts_children(FTS *fts, int options) {
 }
 ALIAS(fts64_children, fts_children);
 
-EXPORT int fts_close(FTS *fts) { return tree_of(fts) ? close_tree(tree_of(fts)) : NEXT(fts_close)(fts); }
+EXPORT int fts_close(FTS *fts) {
+    if (tree_of(fts)) return close_tree(tree_of(fts));
+    int result = NEXT(fts_close)(fts);
+    forget_directories();
+    return result;
+}
 ALIAS(fts64_close, fts_close);

@@ -34,6 +34,7 @@ static int move_to(struct walk *walk, size_t length) {
     walk->path[length] = 0;
     int result = fchdir(walk->origin) || (length && NEXT(chdir)(walk->path)) ? -1 : 0;
     walk->path[length] = cut;
+    forget_directories();
     return result;
 }
 
@@ -112,7 +113,7 @@ static int walk_tree(const char *path, ftw_visitor *plain_visitor, nftw_visitor 
     int result = move_to(&walk, (size_t)place.base) ? -1 : walk_entry(&walk, place);
     int saved = errno;
     move_to(&walk, 0);
-    if (flags & FTW_CHDIR) SYS(close, walk.origin);
+    if (flags & FTW_CHDIR) close_descriptor(walk.origin);
     tdestroy(walk.seen, keep_id);
     errno = saved;
     return asks(&walk, result, FTW_SKIP_SIBLINGS) ? 0 : result;
@@ -125,7 +126,9 @@ EXPORT int ftw(const char *path, ftw_visitor *visitor, int descriptors) {
 ALIAS(ftw64, ftw);
 
 EXPORT int nftw(const char *path, nftw_visitor *visitor, int descriptors, int flags) {
-    return may_lead_inside(path) ? walk_tree(path, NULL, visitor, flags)
-                                 : NEXT(nftw)(path, visitor, descriptors, flags);
+    if (may_lead_inside(path)) return walk_tree(path, NULL, visitor, flags);
+    int result = NEXT(nftw)(path, visitor, descriptors, flags);
+    forget_directories();
+    return result;
 }
 ALIAS(nftw64, nftw);

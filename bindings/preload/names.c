@@ -111,9 +111,9 @@ NOINLINE static int rename_managed(int from_dirfd, const char *from, int to_dirf
     if (flags ? NEXT(renameat2)(from_dirfd, from, to_dirfd, to, flags)
               : NEXT(renameat)(from_dirfd, from, to_dirfd, to))
         return -1;
+    forget_directories();
     if (!source.managed && !target.managed) return 0;
 
-    forget_outside_directories();
     if (dyad_stub_roles(&stub, source.path) != dyad_stub_roles(&stub, target.path))
         hold_unseen_descriptors();
     struct dyad_call call = {

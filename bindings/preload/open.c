@@ -32,14 +32,29 @@ static bool suits_openat2(int flags) {
     return !(flags & ~(flags & O_PATH ? FOR_PATHS : USUAL));
 }
 
-bool open_outside(int dirfd, const char *path, int flags, mode_t mode, int *fd) {
-    if (!next_is_libc || !suits_openat2(flags) || !has_linkless_open() ||
-        !seems_outside(dirfd, path))
-        return false;
+/* pthread_cancel ends an open that blocks. With `links`, only the last
+ * component may not be one. */
+static int open_directly(int dirfd, const char *path, int flags, mode_t mode, bool links) {
     int type;
     pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &type);
-    int result = sys_open_linkless(dirfd, path, flags, flags & O_CREAT ? mode & 07777 : 0);
+    int result = links ? (int)SYS(openat, dirfd, path, flags | O_NOFOLLOW, mode)
+                       : sys_open_linkless(dirfd, path, flags, flags & O_CREAT ? mode & 07777 : 0);
     pthread_setcanceltype(type, NULL);
+    return result;
+}
+
+bool open_outside(int dirfd, const char *path, int flags, mode_t mode, int *fd) {
+    if (!next_is_libc || !suits_openat2(flags)) return false;
+    /* O_NOFOLLOW would change what these open. */
+    bool plain = !(flags & (O_PATH | O_DIRECTORY)) && !dyad_path_wants_directory(path);
+    bool through_links = plain && recall_outside_parent(dirfd, path);
+    int result = -ELOOP;
+    if (!through_links) {
+        if (!seems_outside(dirfd, path)) return false;
+        if (has_linkless_open()) result = open_directly(dirfd, path, flags, mode, false);
+        through_links = result == -ELOOP && plain && learn_outside_parent(dirfd, path);
+    }
+    if (through_links) result = open_directly(dirfd, path, flags, mode, true);
     if (result == -ELOOP || result == -ENOSYS || result == -EPERM) return false;
     *fd = (int)from_kernel(result);
     return true;

@@ -1,11 +1,5 @@
 /* Tells cheaply that a path is none of our business, as nearly all are. */
-#include <time.h>
-
 #include "preload.h"
-
-enum { REMEMBERED_DIRECTORIES = 64 };
-
-static _Atomic uint64_t unrelated_directories[REMEMBERED_DIRECTORIES];
 
 bool has_linkless_open(void) {
     static _Atomic int known;
@@ -26,40 +20,15 @@ static bool is_above(const char *resolved, const struct dyad_directory *director
            (length == 1 || directory->path[length] == '/');
 }
 
-static bool is_related(const char *resolved) {
+bool is_related(const char *resolved) {
     return dyad_stub_roles(&stub, resolved) || is_above(resolved, &stub.producer) ||
            is_above(resolved, &stub.consumer);
 }
 
-/* Finding a descriptor's path costs more than an open, so the verdict on a
- * directory is kept, but only for this tick of the clock: one above it may be
- * moved. A directory that has just changed gets no key, since its inode number
- * could be reused without its times differing. */
-static uint64_t directory_key(int dirfd) {
-    struct stat status;
-    struct timespec now;
-    if (SYS(fstat, dirfd, &status) || clock_gettime(CLOCK_REALTIME_COARSE, &now)) return 0;
-    uint64_t tick = (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-    uint64_t changed = (uint64_t)status.st_ctim.tv_sec * 1000000000 + (uint64_t)status.st_ctim.tv_nsec;
-    if (changed >= tick) return 0;
-    return mix(mix(mix(mix(0, status.st_dev), status.st_ino), changed), tick);
-}
-
-void forget_outside_directories(void) {
-    for (int i = 0; i < REMEMBERED_DIRECTORIES; i++)
-        atomic_store_explicit(&unrelated_directories[i], 0, memory_order_relaxed);
-}
-
 NOINLINE static bool joins_outside(int dirfd, const char *path) {
     char joined[DYAD_PATH_MAX];
-    if (path[0] != '/') {
-        uint64_t key = dirfd == AT_FDCWD || strstr(path, "..") ? 0 : directory_key(dirfd);
-        _Atomic uint64_t *remembered = &unrelated_directories[key % REMEMBERED_DIRECTORIES];
-        if (key && *remembered == key) return true;
-        if (dyad_fd_path(dirfd, joined)) return false;
-        if (key && !is_related(joined)) *remembered = key;
-    }
-    return !dyad_path_join(joined, path) && !dyad_stub_roles(&stub, joined);
+    return (path[0] == '/' || recall_directory(dirfd, joined)) && !dyad_path_join(joined, path) &&
+           !dyad_stub_roles(&stub, joined);
 }
 
 bool seems_outside(int dirfd, const char *path) {

@@ -81,8 +81,19 @@ bool seems_outside(int dirfd, const char *path);
 bool is_outside(int dirfd, const char *path);
 /* Whether a walk from this path can reach a managed directory without a link. */
 bool may_lead_inside(const char *path);
+/* Whether a resolved path is managed, or above a managed directory. */
+bool is_related(const char *resolved);
 bool has_linkless_open(void);
-void forget_outside_directories(void);
+
+/* recall.c. A directory's path as of a moment ago; false if it has none. */
+bool recall_directory(int dirfd, char path[DYAD_PATH_MAX]);
+/* Whether a path's parent, links and all, leads to a directory that is not related. */
+bool learn_outside_parent(int dirfd, const char *path);
+bool recall_outside_parent(int dirfd, const char *path);
+/* For after the process may have changed directory or moved one. */
+void forget_directories(void);
+/* For before a descriptor is closed or replaced. */
+void forget_descriptor(int fd);
 
 /* ask.c. These return 0 or an errno value. */
 

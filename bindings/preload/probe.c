@@ -90,7 +90,15 @@ static long call_chdir(const struct subject *s, const struct query *q) {
 }
 
 EXPORT int chdir(const char *path) {
-    return (int)describe_path(AT_FDCWD, path, true, call_chdir, (struct query){0});
+    int result = (int)describe_path(AT_FDCWD, path, true, call_chdir, (struct query){0});
+    forget_directories();
+    return result;
+}
+
+EXPORT int fchdir(int fd) {
+    int result = NEXT(fchdir)(fd);
+    forget_directories();
+    return result;
 }
 
 static long call_statfs(const struct subject *s, const struct query *q) {

@@ -58,7 +58,7 @@ static int spawn_from(const struct spawning *s, int index, int dirfd) {
         dirfd = open_at(dirfd, action->chdir, O_PATH | O_DIRECTORY | O_CLOEXEC, 0);
         if (dirfd < 0) return spawn_next(s);
         int error = spawn_from(s, index + 1, dirfd);
-        SYS(close, dirfd);
+        close_descriptor(dirfd);
         return error;
     }
     int error = bring_program(dirfd, s->path, s->search);

@@ -174,6 +174,7 @@ NOINLINE static int close_writer(int fd, struct writer *writer, int (*closer)(vo
 }
 
 int close_with(int fd, int (*closer)(void *), void *context) {
+    forget_descriptor(fd);
     struct writer *writer = writer_at(&descriptor_writers, fd);
     return writer && owns_writers() ? close_writer(fd, writer, closer, context) : closer(context);
 }

@@ -19,7 +19,6 @@ static bool looks_deleted(const char *path, size_t length) {
 /* Whether the target that /proc shows for a link only pretends to be a path. */
 static bool is_pretence(const char *link, const char *target, size_t length) {
     struct stat open_file, named;
-    if (target[0] != '/') return false;
     if (!looks_deleted(target, length)) return false;
     return SYS(newfstatat, AT_FDCWD, link, &open_file, 0) ||
            SYS(newfstatat, AT_FDCWD, target, &named, AT_SYMLINK_NOFOLLOW) ||
@@ -58,7 +57,7 @@ static size_t drop_component(char *built, size_t length) {
 }
 
 static bool add_component(char *built, size_t *length, const char *name, size_t size) {
-    if (size > NAME_MAX || *length + 1 + size >= DYAD_PATH_MAX) return false;
+    if (*length + 1 + size >= DYAD_PATH_MAX) return false;
     built[(*length)++] = '/';
     memcpy(built + *length, name, size);
     built[*length += size] = 0;
@@ -82,6 +81,7 @@ static bool is_dot_dot(const char *name, size_t size) {
 int dyad_path_join(char joined[DYAD_PATH_MAX], const char *path) {
     size_t length = start_building(joined, path), size;
     for (const char *name; (size = next_component(&path, &name));) {
+        if (size > NAME_MAX) return ENAMETOOLONG;
         if (is_dot_dot(name, size)) length = drop_component(joined, length);
         else if (!is_dot(name, size) && !add_component(joined, &length, name, size))
             return ENAMETOOLONG;
@@ -117,13 +117,14 @@ __attribute__((noinline)) static int walk_path(char *built, const char *path, bo
             continue;
         }
         if (!add_component(built, &length, name, size)) return ENAMETOOLONG;
-        if (!*rest && !follow) break;
 
         size_t room = (size_t)(rest - pending);
         long target = SYS(readlinkat, AT_FDCWD, built, pending, room);
+        if (target == -ENOENT && size > NAME_MAX) return ENAMETOOLONG;
         if (target == -EINVAL || target == -ENOENT) continue;
         if (target == -ENOTDIR) drop_component(built, length);
         if (target < 0) return (int)-target;
+        if (!*rest && !follow) break;
         if (++links > MAX_LINKS) return ELOOP;
         if ((size_t)target == room) return ENAMETOOLONG;
         pending[target] = 0;
@@ -151,6 +152,8 @@ int dyad_stub_resolve(int dirfd, const char *path, bool follow, char resolved[DY
                                                  : walk_path(resolved, path, follow);
         if (!error || error == ENOENT || error == ENOTDIR) return error;
     }
+    /* A loop of links can outgrow the buffer before it is seen to be one. */
+    if (error == ENAMETOOLONG && SYS(faccessat, dirfd, path, F_OK) == -ELOOP) error = ELOOP;
     resolved[0] = 0;
     return error;
 }
