@@ -1,0 +1,124 @@
+/* From a caller's path to a request, and from its errno to a return code. */
+#include "library.h"
+
+#include <errno.h>
+#include <fcntl.h>
+
+#include <dyad/common/dyad_envs.h>
+
+enum { LINKS_TO_FOLLOW = 40 };
+
+dyad_rc_t dyad_enter(const struct dyad_ctx *ctx, unsigned roles, struct dyad_client **client)
+{
+    dyad_rc_t rc = DYAD_RC_OK;
+    *client = dyad_ctx_client(ctx);
+    if (!*client)
+        rc = dyad_fail(DYAD_RC_NOCTX, EINVAL, "not initialised, or finalized already");
+    else if (!dyad_client_has_directory(*client))
+        rc = dyad_fail(DYAD_RC_NOCTX, EINVAL,
+                       "no file is managed: set %s or %s, or start a service on a directory",
+                       DYAD_PATH_PRODUCER_ENV, DYAD_PATH_CONSUMER_ENV);
+    else if (roles == DYAD_ROLE_PRODUCER && !(*client)->stub.producer.length)
+        rc = dyad_fail(DYAD_RC_BADMANAGEDPATH, EINVAL, "only a producer publishes: set %s",
+                       DYAD_PATH_PRODUCER_ENV);
+    else if (roles == DYAD_ROLE_CONSUMER && !(*client)->stub.consumer.length)
+        rc = dyad_fail(DYAD_RC_BADMANAGEDPATH, EINVAL, "only a consumer fetches: set %s",
+                       DYAD_PATH_CONSUMER_ENV);
+    if (rc != DYAD_RC_OK) {
+        dyad_client_release(*client);
+        *client = NULL;
+    }
+    return rc;
+}
+
+/* The directory in which a relative path is a name, or NULL. */
+static const struct dyad_directory *home_of_names(const struct dyad_stub *stub,
+                                                  const struct dyad_request *request)
+{
+    if (!dyad_stub_switch(stub, DYAD_PATH_RELATIVE_ENV))
+        return NULL;
+    bool producing = request->roles == DYAD_ROLE_PRODUCER || request->call.flags & DYAD_FLAG_WRITE;
+    if (stub->producer.length && (producing || !stub->consumer.length))
+        return &stub->producer;
+    return stub->consumer.length ? &stub->consumer : NULL;
+}
+
+dyad_rc_t dyad_resolve(const struct dyad_client *client, struct dyad_request *request,
+                       const char *fname)
+{
+    if (!fname[0])
+        return dyad_fail_plainly(DYAD_RC_BADFIO, ENOENT, "the empty path");
+    const char *path = fname;
+    char joined[DYAD_PATH_MAX];
+    const struct dyad_directory *home = fname[0] == '/' ? NULL : home_of_names(&client->stub, request);
+    if (home) {
+        if (snprintf(joined, sizeof joined, "%s/%s", home->path, fname) >= (int)sizeof joined)
+            return dyad_fail_plainly(DYAD_RC_BADFIO, ENAMETOOLONG, fname);
+        path = joined;
+    }
+    int error = dyad_stub_resolve(AT_FDCWD, path, !request->keep_link, request->path);
+    if (error)
+        return dyad_fail_plainly(DYAD_RC_BADFIO, error, fname);
+    return dyad_stub_roles(&client->stub, request->path) & request->roles ? DYAD_RC_OK
+                                                                          : DYAD_RC_UNTRACKED;
+}
+
+static dyad_rc_t code_for(int error, enum dyad_op op)
+{
+    bool publishing = op == DYAD_OP_PUBLISH || op == DYAD_OP_RELEASE;
+    switch (error) {
+    case ECONNREFUSED:
+        return DYAD_RC_FLUXFAIL;
+    case EINTR:
+    case ENOMEM:
+        return DYAD_RC_SYSFAIL;
+    case ENOENT:
+        return publishing ? DYAD_RC_BADFIO : DYAD_RC_NOTFOUND;
+    case ETIMEDOUT:
+        return publishing ? DYAD_RC_BADCOMMIT : DYAD_RC_NOTFOUND;
+    case EIO:
+    case ESTALE:
+        return publishing ? DYAD_RC_BADCOMMIT : DYAD_RC_BADFETCH;
+    default:
+        return DYAD_RC_BADFIO;
+    }
+}
+
+dyad_rc_t dyad_send(struct dyad_client *client, struct dyad_call *call)
+{
+    char line[DYAD_ERROR_MAX];
+    line[0] = '\0';
+    call->error = line;
+    call->error_capacity = sizeof line;
+    int error = dyad_stub_call(&client->stub, call);
+    call->error = NULL;
+    if (error == 0)
+        return DYAD_RC_OK;
+    dyad_rc_t rc = code_for(error, call->op);
+    return line[0] ? dyad_fail(rc, error, "%s", line) : dyad_fail_plainly(rc, error, call->path);
+}
+
+dyad_rc_t dyad_send_at(struct dyad_client *client, struct dyad_request *request, const char *fname)
+{
+    for (int links = 0; links <= LINKS_TO_FOLLOW; links++) {
+        dyad_rc_t rc = dyad_resolve(client, request, fname);
+        if (rc != DYAD_RC_OK)
+            return rc;
+        request->call.path = request->path;
+        rc = dyad_send(client, &request->call);
+        if (rc != DYAD_RC_OK || !(request->call.outcome & DYAD_OUTCOME_AGAIN))
+            return rc;
+    }
+    return dyad_fail_plainly(DYAD_RC_BADFIO, ELOOP, fname);
+}
+
+dyad_rc_t dyad_request(const struct dyad_ctx *ctx, struct dyad_request *request, const char *fname)
+{
+    struct dyad_client *client;
+    dyad_rc_t rc = dyad_enter(ctx, request->roles, &client);
+    if (rc != DYAD_RC_OK)
+        return rc;
+    rc = dyad_send_at(client, request, fname);
+    dyad_client_release(client);
+    return rc == DYAD_RC_UNTRACKED ? dyad_fail_unmanaged(fname) : rc;
+}

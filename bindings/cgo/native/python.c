@@ -1,0 +1,147 @@
+/* The calls that only pydyad makes. Results through char ** are the caller's
+ * to pass to dyad_py_free, also after a failure. */
+#include "../../c/library.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/syscall.h>
+
+#include <dyad/common/dyad_envs.h>
+
+int dyad_go_status(char *settings, int length, char **text);
+
+static pid_t go_process;
+
+__attribute__((constructor)) static void note_go_process(void)
+{
+    go_process = getpid();
+}
+
+static const char *find_entry(const char *entries, size_t length, const char *prefix)
+{
+    for (size_t at = 0; at < length; at += strlen(entries + at) + 1)
+        if (strncmp(entries + at, prefix, strlen(prefix)) == 0)
+            return entries + at;
+    return prefix;
+}
+
+/* Exchanges a client without directories for one with its service's, if one runs. */
+static struct dyad_client *with_service_directories(struct dyad_client *client)
+{
+    struct dyad_stub probe = client->stub;
+    probe.library = NULL; /* a service started just now would have none */
+    char answer[4 * DYAD_PATH_MAX] = "", line[DYAD_ERROR_MAX];
+    struct dyad_call call = {.op = DYAD_OP_HELLO, .answer = answer, .answer_capacity = sizeof answer - 1,
+                             .error = line, .error_capacity = sizeof line};
+    int error = dyad_stub_call(&probe, &call);
+    if (error == ECONNREFUSED)
+        return client;
+    const char *settings[] = {find_entry(answer, call.answer_length, DYAD_PATH_PRODUCER_ENV "="),
+                              find_entry(answer, call.answer_length, DYAD_PATH_CONSUMER_ENV "="), NULL};
+    struct dyad_client *result = error ? NULL : dyad_client_new(settings, client);
+    if (error)
+        dyad_fail(DYAD_RC_NOCTX, error, "%s", line[0] ? line : strerror(error));
+    dyad_client_release(client);
+    return result;
+}
+
+/* Gives *ctx, or a new context if that is NULL, these settings on top of the environment's. */
+DYAD_DLL_EXPORTED dyad_rc_t dyad_py_init(dyad_ctx_t **ctx, const char *const *settings)
+{
+    struct dyad_client *client = dyad_client_new(settings, NULL);
+    if (client && !dyad_client_has_directory(client))
+        client = with_service_directories(client);
+    if (client && dyad_client_check(client) && (*ctx || (*ctx = dyad_ctx_new()))) {
+        dyad_ctx_replace(*ctx, client);
+        return DYAD_RC_OK;
+    }
+    dyad_client_release(client);
+    return DYAD_RC_NOCTX;
+}
+
+DYAD_DLL_EXPORTED void dyad_py_finalize(dyad_ctx_t *ctx)
+{
+    if (ctx)
+        dyad_ctx_replace(ctx, NULL);
+}
+
+DYAD_DLL_EXPORTED void dyad_py_free(char *result)
+{
+    free(result);
+}
+
+struct collector {
+    char **bytes;
+    size_t *length;
+};
+
+static int collect_records(void *context, const void *bytes, size_t length)
+{
+    struct collector *collector = context;
+    if (!bytes) {
+        *collector->length = 0;
+        return 0;
+    }
+    char *larger = realloc(*collector->bytes, *collector->length + length + 1);
+    if (!larger)
+        return ENOMEM;
+    memcpy(larger + *collector->length, bytes, length);
+    *collector->bytes = larger;
+    *collector->length += length;
+    return 0;
+}
+
+/* Gives the records of LIST, and the directory on disk that they add to. */
+DYAD_DLL_EXPORTED dyad_rc_t dyad_py_list(dyad_ctx_t *ctx, const char *fname, char *directory,
+                                         char **records, size_t *length)
+{
+    struct collector collector = {records, length};
+    struct dyad_request request = {
+        .call = {.op = DYAD_OP_LIST, .on_data = collect_records, .context = &collector},
+        .roles = DYAD_ROLE_ANY};
+    *length = 0;
+    dyad_rc_t rc = dyad_request(ctx, &request, fname);
+    if (rc == DYAD_RC_OK)
+        strcpy(directory, request.path);
+    return rc;
+}
+
+/* Removes a file as unlink does under the preload library. */
+DYAD_DLL_EXPORTED dyad_rc_t dyad_py_remove(dyad_ctx_t *ctx, const char *fname)
+{
+    struct dyad_request request = {.call.op = DYAD_OP_REMOVE, .roles = DYAD_ROLE_ANY, .keep_link = true};
+    struct dyad_client *client;
+    dyad_rc_t rc = dyad_enter(ctx, request.roles, &client);
+    if (rc == DYAD_RC_OK)
+        rc = dyad_resolve(client, &request, fname);
+    if (rc == DYAD_RC_OK && syscall(SYS_unlinkat, 0, request.path, 0) != 0) {
+        request.call.flags = DYAD_FLAG_FAILED;
+        if (errno != ENOENT)
+            rc = dyad_fail_plainly(DYAD_RC_BADFIO, errno, fname);
+    }
+    request.call.path = request.path;
+    if (rc == DYAD_RC_OK)
+        rc = dyad_send(client, &request.call);
+    dyad_client_release(client);
+    return rc == DYAD_RC_UNTRACKED ? dyad_fail_unmanaged(fname) : rc;
+}
+
+DYAD_DLL_EXPORTED dyad_rc_t dyad_py_status(dyad_ctx_t *ctx, char **json)
+{
+    if (getpid() != go_process)
+        return dyad_fail(DYAD_RC_SYSFAIL, ENOTSUP,
+                         "status needs the Go runtime, which a forked child lacks; "
+                         "call it in the parent, or run `dyad status --json`");
+    struct dyad_client *client = dyad_ctx_client(ctx);
+    if (!client)
+        return dyad_fail(DYAD_RC_NOCTX, EINVAL, "not initialised, or finalized already");
+    const struct dyad_stub *stub = &client->stub;
+    char settings[sizeof "FLUX_URI=" + sizeof stub->flux_uri + sizeof stub->settings];
+    int length = sprintf(settings, "FLUX_URI=%s", stub->flux_uri) + 1;
+    memcpy(settings + length, stub->settings, stub->settings_length);
+    length += (int)stub->settings_length;
+    dyad_client_release(client);
+
+    int error = dyad_go_status(settings, length, json);
+    return error ? dyad_fail(DYAD_RC_FLUXFAIL, error, "%s", *json) : DYAD_RC_OK;
+}

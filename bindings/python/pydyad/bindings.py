@@ -1,0 +1,299 @@
+"""The connection between a program and its node's service."""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import errno
+import json
+import operator
+import os
+import weakref
+from collections.abc import Iterable, Mapping
+from ctypes import byref, c_size_t, c_void_p
+from pathlib import Path
+from stat import S_ISDIR
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pydyad import _native
+from pydyad._native import AnyPath, call, encode
+from pydyad.errors import error_for
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+_HIDDEN = 255
+_TEMPORARY_PREFIX = b".dyad-tmp-"
+_LARGEST_OFFSET = 2**63 - 1
+
+DyadMetadataWrapper = _native.Metadata
+
+
+class DTLMode(enum.Enum):
+    """Modes by name. Any mode may also be given as a string."""
+
+    DYAD_DTL_UCX = "UCX"
+    DYAD_DTL_MARGO = "MARGO"
+    DYAD_DTL_FLUX_RPC = "FLUX_RPC"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+class DTLCommMode(enum.IntEnum):
+    """Accepted and ignored: every program can both publish and fetch."""
+
+    DYAD_COMM_NONE = 0
+    DYAD_COMM_RECV = 1
+    DYAD_COMM_SEND = 2
+    DYAD_COMM_END = 3
+
+
+class DyadMetadata:
+    """What get_metadata found: the file's name, and its owner's rank."""
+
+    def __init__(self, fpath: bytes, owner_rank: int) -> None:
+        self.fpath = fpath
+        self.owner_rank = owner_rank
+        self.mdata = ctypes.pointer(_native.Metadata(fpath, owner_rank))
+
+
+class FileInfo(NamedTuple):
+    """What stat found. A directory, or a file that is not published, has version 0."""
+
+    version: int
+    size: int
+    mtime_ns: int
+    mode: int
+    owner_rank: int
+
+
+class Dyad:
+    """A program's directories and settings.
+
+    Threads and forked children may share one, and it can be pickled. A with
+    block calls init_env if need be, and finalize.
+    """
+
+    # For dyad_open; the newest is last.
+    _live: weakref.WeakValueDictionary[int, Dyad] = weakref.WeakValueDictionary()
+
+    def __init__(self) -> None:
+        self.initialized = False
+        self.ctx = c_void_p()
+        self.prod_path: Path | None = None
+        self.cons_path: Path | None = None
+        self._settings: dict[str, str] = {}
+        self._library = _native.library()
+
+    def init(
+        self,
+        debug: bool = False,
+        check: bool = False,
+        shared_storage: bool = False,
+        reinit: bool = False,
+        async_publish: bool = False,
+        fsync_write: bool = False,
+        key_depth: int = 3,
+        key_bins: int = 1024,
+        service_mux: int = 1,
+        kvs_namespace: str | None = None,
+        prod_managed_path: AnyPath | None = None,
+        cons_managed_path: AnyPath | None = None,
+        relative_to_managed_path: bool = False,
+        dtl_mode: DTLMode | str | None = None,
+        dtl_comm_mode: DTLCommMode = DTLCommMode.DYAD_COMM_RECV,
+        flux_handle: int | None = None,
+    ) -> None:
+        """Connect with these settings. A second call does nothing unless reinit is true."""
+        if self._has_directory() and not reinit:
+            return
+        settings = {
+            "DYAD_SYNC_DEBUG": str(bool(debug)),
+            "DYAD_SHARED_STORAGE": str(bool(shared_storage)),
+            "DYAD_ASYNC_PUBLISH": str(bool(async_publish)),
+            "DYAD_FSYNC_WRITE": str(bool(fsync_write)),
+            "DYAD_PATH_RELATIVE": str(bool(relative_to_managed_path)),
+            "DYAD_SERVICE_MUX": str(service_mux or 1),
+            "DYAD_PATH_PRODUCER": os.fsdecode(prod_managed_path or ""),
+            "DYAD_PATH_CONSUMER": os.fsdecode(cons_managed_path or ""),
+        }
+        if kvs_namespace:
+            settings["DYAD_KVS_NAMESPACE"] = kvs_namespace
+        if dtl_mode:
+            settings["DYAD_DTL_MODE"] = str(dtl_mode)
+        self._connect(settings)
+
+    def init_env(
+        self,
+        dtl_comm_mode: DTLCommMode = DTLCommMode.DYAD_COMM_RECV,
+        flux_handle: int | None = None,
+    ) -> None:
+        """Connect with the environment's settings. A second call needs DYAD_REINIT."""
+        reinit = os.environ.get("DYAD_REINIT", "").strip().lower() in ("1", "true", "yes", "on")
+        if reinit or not self._has_directory():
+            self._connect({})
+
+    @classmethod
+    def connect(cls, settings: Mapping[str, str] | None = None) -> Dyad:
+        """Return a Dyad with these variables on top of the environment's. "" unsets one."""
+        dyad = cls()
+        dyad._connect(dict(settings or {}))
+        return dyad
+
+    def _connect(self, settings: dict[str, str]) -> None:
+        entries = _native.strings([encode(f"{key}={value}") for key, value in settings.items()])
+        call(self._library.dyad_py_init, byref(self.ctx), entries)
+        self.prod_path, self.cons_path = self._directory(True), self._directory(False)
+        self._settings = {
+            **settings,
+            "DYAD_PATH_PRODUCER": str(self.prod_path or ""),
+            "DYAD_PATH_CONSUMER": str(self.cons_path or ""),
+        }
+        self.initialized = True
+        if self._has_directory():
+            Dyad._live[id(self)] = self
+
+    def _directory(self, producer: bool) -> Path | None:
+        path = ctypes.create_string_buffer(_native.PATH_MAX)
+        found = self._library.dyad_internal_directory(self.ctx, producer, path)
+        return Path(os.fsdecode(path.value)) if found else None
+
+    def _has_directory(self) -> bool:
+        return bool(self.prod_path or self.cons_path)
+
+    def finalize(self) -> None:
+        """Disconnect. Calls in progress finish, and later ones raise."""
+        self._library.dyad_py_finalize(self.ctx)
+        self.initialized, self.prod_path, self.cons_path = False, None, None
+        self._live.pop(id(self), None)
+
+    def __del__(self) -> None:
+        if self.initialized:
+            self._library.dyad_py_finalize(self.ctx)
+
+    def __enter__(self) -> Dyad:
+        if not self.initialized:
+            self.init_env()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.finalize()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (type(self).connect, (self._settings,)) if self.initialized else (type(self), ())
+
+    def produce(self, fname: AnyPath) -> None:
+        """Publish a finished file. Outside the producer directory, do nothing."""
+        call(self._library.dyad_produce, self.ctx, encode(fname))
+
+    def consume(self, fname: AnyPath) -> None:
+        """Wait for a file and fetch it. Outside the consumer directory, do nothing."""
+        call(self._library.dyad_consume, self.ctx, encode(fname))
+
+    def get_metadata(self, fname: AnyPath, should_wait: bool = False, raw: bool = False) -> Any:
+        """Return a DyadMetadata, or None for a file that is absent or not the consumer's.
+
+        With raw, return a ctypes pointer to the same two fields.
+        """
+        found = ctypes.POINTER(_native.Metadata)()
+        arguments = self.ctx, encode(fname), should_wait, byref(found)
+        absent = _native.RC_BADMETADATA, _native.RC_UNTRACKED
+        if not call(self._library.dyad_get_metadata, *arguments, expect=absent):
+            return None
+        metadata = DyadMetadata(found.contents.fpath, found.contents.owner_rank)
+        self._library.dyad_free_metadata(byref(found))
+        return metadata.mdata if raw else metadata
+
+    def free_metadata(self, metadata_wrapper: Any) -> None:
+        """Make a raw pointer null. The garbage collector frees the memory either way."""
+        if isinstance(metadata_wrapper, ctypes.POINTER(_native.Metadata)):
+            c_void_p.from_buffer(metadata_wrapper).value = None
+
+    def consume_w_metadata(self, fname: AnyPath, metadata_wrapper: Any) -> None:
+        """Fetch the newest version of a file, unless the metadata is None."""
+        if metadata_wrapper:
+            self.consume(fname)
+
+    def stat(self, path: AnyPath, *, wait: bool = False) -> FileInfo:
+        """Describe a file or directory without fetching it. With wait, wait as an open would."""
+        info = _native.Info()
+        call(self._library.dyad_stat, self.ctx, encode(path), wait, byref(info))
+        return FileInfo(info.version, info.size, info.mtime_ns, info.mode, info.owner_rank)
+
+    def read_into(self, path: AnyPath, buffer: WriteableBuffer, offset: int = 0, *, version: int = 0) -> int:
+        """Fill a contiguous buffer from an offset, moving only those bytes; return their number.
+
+        It is short only at the end of the file. The bytes are all of one version:
+        the newest, or the one that stat gave (ESTALE once that is replaced).
+        """
+        with memoryview(buffer) as view:
+            if view.readonly or not view.c_contiguous:
+                raise TypeError("read_into needs a writable, C-contiguous buffer")
+            if operator.index(offset) < 0:
+                raise error_for(errno.EINVAL, f"{os.fsdecode(path)}: the offset is negative")
+            # The view keeps the memory in place; ctypes need not hold it too.
+            address = ctypes.addressof(ctypes.c_char.from_buffer(view)) if view.nbytes else None
+            count = c_size_t()
+            where = min(operator.index(offset), _LARGEST_OFFSET), address, view.nbytes
+            call(self._library.dyad_read_range, self.ctx, encode(path), version, *where, byref(count))
+        return count.value
+
+    def prefetch(self, paths: Iterable[AnyPath], *, wait: bool = False) -> None:
+        """Fetch those of the files that exist, in the background unless wait is true."""
+        if isinstance(paths, (str, bytes, os.PathLike)):
+            raise TypeError("prefetch takes a list of paths, not one path")
+        encoded = [encode(path) for path in paths]
+        call(self._library.dyad_prefetch, self.ctx, _native.strings(encoded), len(encoded), wait)
+
+    def listdir(self, path: AnyPath | None = None) -> list[str]:
+        """Return the sorted names in a directory, here or published, by default the top one."""
+        if path is None:
+            path = self.cons_path or self.prod_path or "."
+        directory = ctypes.create_string_buffer(_native.PATH_MAX)
+        address, length = c_void_p(), c_size_t()
+        try:
+            results = directory, byref(address), byref(length)
+            call(self._library.dyad_py_list, self.ctx, encode(path), *results)
+            records = ctypes.string_at(address, length.value)
+        finally:
+            self._library.dyad_py_free(address)
+
+        kinds: dict[bytes, int] = {}
+        at = 0
+        while at < len(records):
+            end = records.index(b"\0", at + 1)
+            kinds[records[at + 1 : end]], at = records[at], end + 1
+        names = set(kinds)
+        try:
+            names.update(os.listdir(directory.value))
+        except OSError as error:
+            if not (kinds and error.errno == errno.ENOENT):
+                self._require_directory(path, error)
+        return sorted(
+            os.fsdecode(name)
+            for name in names
+            if kinds.get(name) != _HIDDEN and not name.startswith(_TEMPORARY_PREFIX)
+        )
+
+    def _require_directory(self, path: AnyPath, error: OSError) -> None:
+        number = error.errno or errno.EIO
+        if number == errno.ENOENT:
+            if S_ISDIR(self.stat(path).mode):
+                return
+            number = errno.ENOTDIR
+        raise error_for(number, f"{os.fsdecode(path)}: {os.strerror(number)}") from None
+
+    def remove(self, path: AnyPath) -> None:
+        """Withdraw a file of the producer directory, or drop the consumer's copy."""
+        call(self._library.dyad_py_remove, self.ctx, encode(path))
+
+    def status(self) -> dict[str, Any]:
+        """Return what `dyad status --json` prints. In a forked child, raise."""
+        address = c_void_p()
+        try:
+            call(self._library.dyad_py_status, self.ctx, byref(address))
+            report: dict[str, Any] = json.loads(ctypes.string_at(address))
+        finally:
+            self._library.dyad_py_free(address)
+        return report

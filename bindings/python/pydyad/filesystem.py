@@ -1,0 +1,213 @@
+"""The fsspec file system, dyad://NAME. This module needs fsspec."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import io
+import os
+import shutil
+import stat
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
+
+from pydyad._access import Access
+from pydyad.bindings import Dyad, FileInfo
+from pydyad.context import default_dyad, dyad_open
+from pydyad.errors import error_for
+
+
+def _details(name: str, info: FileInfo) -> dict[str, Any]:
+    directory = stat.S_ISDIR(info.mode)
+    return {
+        "name": name,
+        "type": "directory" if directory else "file",
+        "size": 0 if directory else info.size,
+        "mode": info.mode,
+        "mtime": info.mtime_ns / 1e9,
+        "version": info.version,
+    }
+
+
+class DyadFileSystem(AbstractFileSystem):  # type: ignore[misc]
+    """The names of a group. Reads use the consumer directory, and writes the producer's.
+
+    open waits as the system call would, and then moves only the ranges that
+    are read. Everything else waits as stat would, so that a store can probe.
+    """
+
+    protocol = "dyad"
+    # A cached instance would outlive the Dyad that it was made with.
+    cachable = False
+
+    def __init__(self, dyad: Dyad | None = None, **options: Any) -> None:
+        super().__init__(dyad=dyad, **options)
+        self.dyad = dyad or default_dyad()
+
+    @classmethod
+    def _strip_protocol(cls, path: Any) -> Any:
+        if isinstance(path, list):
+            return [cls._strip_protocol(each) for each in path]
+        return super()._strip_protocol(path).strip("/")
+
+    def _local(self, path: str, *, writing: bool = False) -> Path:
+        name = self._strip_protocol(path)
+        top = self.dyad.prod_path if writing else self.dyad.cons_path or self.dyad.prod_path
+        if top is None:
+            role = "PRODUCER" if writing else "CONSUMER"
+            raise error_for(errno.EINVAL, f"dyad://{name}: run `dyad start`, or set DYAD_PATH_{role}")
+        if ".." in name.split("/"):
+            raise error_for(errno.EINVAL, f"dyad://{name}: a name cannot contain '..'")
+        return top / str(name)
+
+    def info(self, path: str, **kwargs: Any) -> dict[str, Any]:
+        return _details(self._strip_protocol(path), self.dyad.stat(self._local(path)))
+
+    def exists(self, path: str, **kwargs: Any) -> bool:
+        return self._kind(path) is not None
+
+    def isfile(self, path: str) -> bool:
+        return self._kind(path) == "file"
+
+    def isdir(self, path: str) -> bool:
+        return self._kind(path) == "directory"
+
+    def _kind(self, path: str) -> str | None:
+        # fsspec's own tests turn every failure into "absent", which Zarr reads as zeros.
+        try:
+            return str(self.info(path)["type"])
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def ls(self, path: str, detail: bool = True, **kwargs: Any) -> list[Any]:
+        name = self._strip_protocol(path)
+        if self.isfile(name):
+            names = [name]
+        else:
+            names = [f"{name}/{each}".lstrip("/") for each in self.dyad.listdir(self._local(name))]
+        if not detail:
+            return names
+        listing = []
+        for each in names:
+            with contextlib.suppress(FileNotFoundError):  # withdrawn meanwhile, or a dead link
+                listing.append(self.info(each))
+        return listing
+
+    def cat_file(self, path: str, start: int | None = None, end: int | None = None, **kwargs: Any) -> bytes:
+        local = self._local(path)
+        while True:
+            info = self.dyad.stat(local)
+            first, last, _ = slice(start, end).indices(info.size)
+            if (first, last) == (0, info.size):
+                with dyad_open(local, "rb", dyad_ctx=self.dyad) as whole:
+                    return bytes(whole.read()[start:end])
+            try:
+                return _read_range(self.dyad, local, info.version, first, last)
+            except OSError as error:
+                if error.errno != errno.ESTALE:
+                    raise
+
+    def _open(
+        self,
+        path: str,
+        mode: str = "rb",
+        block_size: int | None = None,
+        autocommit: bool = True,
+        cache_options: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> _Reader | _Writer:
+        if mode == "rb":
+            return _Reader(self, path, mode, block_size, cache_options=cache_options, **kwargs)
+        local = self._local(path, writing=True)
+        local.parent.mkdir(parents=True, exist_ok=True)
+        return _Writer(self.dyad, local, mode, autocommit)
+
+    def mkdir(self, path: str, create_parents: bool = True, **kwargs: Any) -> None:
+        self._local(path, writing=True).mkdir(parents=create_parents)
+
+    def makedirs(self, path: str, exist_ok: bool = False) -> None:
+        self._local(path, writing=True).mkdir(parents=True, exist_ok=exist_ok)
+
+    def rmdir(self, path: str) -> None:
+        if self.dyad.listdir(self._local(path)):
+            raise error_for(errno.ENOTEMPTY, f"dyad://{path}: the directory is not empty")
+        for local in self._local(path, writing=True), self._local(path):
+            if self._strip_protocol(path):
+                with contextlib.suppress(FileNotFoundError):
+                    local.rmdir()
+
+    def rm_file(self, path: str) -> None:
+        if self.isdir(path):
+            self.rmdir(path)
+        else:
+            self.dyad.remove(self._local(path, writing=True))
+
+    def cp_file(self, path1: str, path2: str, **kwargs: Any) -> None:
+        if self.info(path1)["type"] == "directory":
+            self.makedirs(path2, exist_ok=True)
+            return
+        with self.open(path1, "rb") as source, self.open(path2, "wb") as target:
+            shutil.copyfileobj(source, target)
+
+
+def _read_range(dyad: Dyad, path: Path, version: int, start: int, end: int) -> bytes:
+    buffer = bytearray(max(0, end - start))
+    count = dyad.read_into(path, buffer, start, version=version)
+    return bytes(memoryview(buffer)[:count])
+
+
+class _Reader(AbstractBufferedFile):  # type: ignore[misc]
+    """Reads the version that was newest when it opened."""
+
+    DEFAULT_BLOCK_SIZE = 1 << 20
+
+    def __init__(self, fs: DyadFileSystem, path: str, *args: Any, **kwargs: Any) -> None:
+        self._local = fs._local(path)
+        info = fs.dyad.stat(self._local, wait=True)
+        if stat.S_ISDIR(info.mode):
+            raise error_for(errno.EISDIR, f"dyad://{path} is a directory")
+        self._details = _details(path, info)
+        super().__init__(fs, path, *args, **{**kwargs, "size": info.size})
+
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        version = self._details["version"]
+        return _read_range(self.fs.dyad, self._local, version, start, min(end, self.size))
+
+
+class _Writer(io.BufferedRandom):
+    """A local file that is published as it closes, or when its transaction commits."""
+
+    def __init__(self, dyad: Dyad, path: Path, mode: str, autocommit: bool) -> None:
+        access = self._access = Access(dyad)
+        self._autocommit = autocommit
+        self._handled_before = sys.exc_info()[1]
+
+        def opener(name: str, flags: int) -> int:
+            return access.open(name, flags, lambda resolved: os.open(resolved, flags, 0o666))
+
+        super().__init__(io.FileIO(path, mode.replace("+", "") + "+", opener=opener))
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        # fsspec and pandas close in their own __exit__, without passing the exception on.
+        if sys.exc_info()[1] not in (None, self._handled_before):
+            self.discard()
+            warnings.warn(f"dyad: {self.name} was closed by an exception, so is not published", stacklevel=2)
+        try:
+            super().close()
+        except BaseException:
+            self.discard()
+            raise
+        if self._autocommit:
+            self.commit()
+
+    def commit(self) -> None:
+        self._access.finish()
+
+    def discard(self) -> None:
+        self._access.abandon()

@@ -1,0 +1,153 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"dyad/internal/local"
+)
+
+// Info describes a file or a directory. It is an [fs.FileInfo].
+type Info struct {
+	name     string
+	location local.Location
+}
+
+// Name is the last component of the path.
+func (i Info) Name() string { return i.name }
+
+// Size is the length in bytes.
+func (i Info) Size() int64 { return i.location.Size }
+
+// ModTime is the time of the last change.
+func (i Info) ModTime() time.Time { return time.Unix(0, i.location.Mtime) }
+
+// IsDir reports whether this is a directory.
+func (i Info) IsDir() bool { return i.Mode().IsDir() }
+
+// Sys returns nil.
+func (i Info) Sys() any { return nil }
+
+// Mode holds the type and the permission bits.
+func (i Info) Mode() fs.FileMode {
+	return typeOf(byte(i.location.Mode&syscall.S_IFMT>>12)) | fs.FileMode(i.location.Mode).Perm()
+}
+
+// Version identifies the bytes. It is 0 for a directory or an unpublished file.
+func (i Info) Version() uint64 { return i.location.Version }
+
+// Owner is the node that published the file, if one has.
+func (i Info) Owner() string { return i.location.Owner }
+
+func typeOf(direntType byte) fs.FileMode {
+	switch direntType {
+	case syscall.DT_REG:
+		return 0
+	case syscall.DT_DIR:
+		return fs.ModeDir
+	case syscall.DT_LNK:
+		return fs.ModeSymlink
+	}
+	return fs.ModeIrregular
+}
+
+// Stat describes a file or directory without fetching it. It waits only below
+// an --in directory of "dyad run".
+func (c *Client) Stat(ctx context.Context, name string) (Info, error) {
+	info, _, err := c.locate(ctx, name, false)
+	return info, failed("stat", name, err)
+}
+
+func (c *Client) locate(ctx context.Context, name string, keepLink bool) (info Info, resolved string, err error) {
+	if c.env["DYAD_TASK_IN"] != "" { // LOCATE does not know when to wait
+		if _, err := c.callAt(ctx, name, request{Request: local.Request{Op: local.OpStat}, keepLink: keepLink}); err != nil {
+			return info, "", err
+		}
+	}
+	info.name = path.Base(name)
+	resolved, err = c.callAt(ctx, name, request{
+		Request:  local.Request{Op: local.OpLocate},
+		keepLink: keepLink,
+		onDone: func(reply local.Reply) (err error) {
+			info.location, err = local.ParseLocation(reply.Payload)
+			return err
+		},
+	})
+	return info, resolved, err
+}
+
+// List returns what is in a directory, here or published, sorted by name. The
+// top directory is ".". ctx also governs the entries' Info methods.
+func (c *Client) List(ctx context.Context, dir string) ([]fs.DirEntry, error) {
+	types, err := c.listTypes(ctx, dir)
+	if err != nil {
+		return nil, failed("list", dir, err)
+	}
+	entries := make([]fs.DirEntry, 0, len(types))
+	for _, name := range slices.Sorted(maps.Keys(types)) {
+		entries = append(entries, entry{ctx, c, dir + "/" + name, types[name]})
+	}
+	return entries, nil
+}
+
+func (c *Client) listTypes(ctx context.Context, dir string) (map[string]fs.FileMode, error) {
+	listed := map[string]byte{}
+	resolved, err := c.callAt(ctx, dir, request{
+		Request: local.Request{Op: local.OpList},
+		onData: func(reply local.Reply) error {
+			return local.EachListed(reply.Payload, func(kind byte, name string) { listed[name] = kind })
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	onDisk, err := os.ReadDir(resolved)
+	if errors.Is(err, fs.ErrNotExist) {
+		var info Info
+		if info, _, err = c.locate(ctx, dir, false); err == nil && !info.IsDir() {
+			err = syscall.ENOTDIR
+		}
+	}
+	types := map[string]fs.FileMode{}
+	for _, here := range onDisk {
+		if !strings.HasPrefix(here.Name(), local.TempPrefix) {
+			types[here.Name()] = here.Type()
+		}
+	}
+	for name, kind := range listed {
+		if types[name] = typeOf(kind); kind == local.Hidden {
+			delete(types, name)
+		}
+	}
+	return types, err
+}
+
+type entry struct {
+	ctx    context.Context
+	client *Client
+	path   string
+	kind   fs.FileMode
+}
+
+func (e entry) Name() string      { return path.Base(e.path) }
+func (e entry) IsDir() bool       { return e.kind.IsDir() }
+func (e entry) Type() fs.FileMode { return e.kind }
+func (e entry) String() string    { return fs.FormatDirEntry(e) }
+
+func (e entry) Info() (fs.FileInfo, error) { return e.client.lstat(e.ctx, e.path) }
+
+func (c *Client) lstat(ctx context.Context, name string) (fs.FileInfo, error) {
+	info, _, err := c.locate(ctx, name, true)
+	if err != nil {
+		return nil, failed("lstat", name, err)
+	}
+	return info, nil
+}
