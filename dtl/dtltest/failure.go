@@ -24,7 +24,11 @@ func recovers(t *testing.T, consumer dtl.Transport, peer string) {
 	eventually(t, func() error {
 		var group errgroup.Group
 		crowd(&group, consumer, peer, 4, 2, 7)
-		return group.Wait()
+		err := group.Wait()
+		if err != nil {
+			t.Logf("not yet recovered: %v", err)
+		}
+		return err
 	})
 }
 

@@ -1,0 +1,167 @@
+package rma
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"dyad/dtl"
+)
+
+func (t *transport) Fetch(ctx context.Context, peer string, request []byte, dst io.Writer) error {
+	if len(request) > dtl.MaxRequest {
+		return dtl.ErrTooLarge
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if !t.enter() {
+		return dtl.ErrClosed
+	}
+	defer t.running.Done()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(t.ctx, cancel)()
+
+	d := &download{transport: t, peer: peer, dst: dst}
+	err := d.open(ctx, request)
+	if err == nil && d.size > 0 {
+		if err = d.receive(ctx); err != nil {
+			t.running.Go(d.abandon)
+		}
+	}
+	if err != nil && t.ctx.Err() != nil {
+		return dtl.ErrClosed
+	}
+	return err
+}
+
+// download is one Fetch.
+type download struct {
+	*transport
+	peer string
+	dst  io.Writer
+
+	stream uint64
+	size   int64    // zero if the reply came inline
+	pieces []*piece // under way, in order
+}
+
+// call passes the peer's answer to use.
+func (d *download) call(ctx context.Context, m message, use func(message) error) error {
+	m.stream = d.stream
+	return d.fabric.Call(ctx, d.peer, m.appendTo(make([]byte, 0, headerSize+len(m.body))), func(p []byte) error {
+		answer, err := parse(p)
+		if err != nil {
+			return err
+		}
+		return use(answer)
+	})
+}
+
+func succeeded(answer message) error { return answer.code.err() }
+
+// open sends the request, again and again while the owner has no room.
+func (d *download) open(ctx context.Context, request []byte) error {
+	deadline := time.Now().Add(d.config.Patience())
+	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		busy := false
+		err := d.call(ctx, message{code: opOpen, body: request}, func(answer message) error {
+			switch answer.code {
+			case statusOK:
+				return write(d.dst, answer.body)
+			case statusStream:
+				d.stream, d.size = answer.stream, answer.at
+				return nil
+			}
+			busy = answer.code == statusBusy
+			return answer.code.err()
+		})
+		if !busy || time.Now().After(deadline) {
+			return err
+		}
+		if _, err := Await[struct{}](ctx, pause, nil); !errors.Is(err, ErrTimeout) {
+			return err
+		}
+	}
+}
+
+// receive keeps a window of pieces under way, and writes them in order.
+func (d *download) receive(ctx context.Context) error {
+	for next := int64(0); next < d.size || len(d.pieces) > 0; {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if next < d.size && len(d.pieces) < window {
+			buffer, err := d.fetching.take(ctx, len(d.pieces) == 0)
+			if err != nil {
+				return err
+			}
+			if buffer != nil || len(d.pieces) == 0 {
+				n := pieceLength(next, d.size)
+				d.pieces = append(d.pieces, d.start(next, n, buffer))
+				next += int64(n)
+				continue
+			}
+		}
+		p := d.pieces[0]
+		select {
+		case <-p.done:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		d.pieces = d.pieces[1:]
+		if err := d.deliver(ctx, p); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// pieceLength starts a stream with short pieces, so that the writes start soon.
+func pieceLength(at, size int64) int {
+	n := min(max(at, pieceSize/4), pieceSize)
+	if rest := size - at; rest <= min(n+maxInline, pieceSize) {
+		return int(rest)
+	}
+	return int(n)
+}
+
+func (d *download) deliver(ctx context.Context, p *piece) error {
+	switch {
+	case p.buffer != nil:
+		defer d.fetching.give(p.buffer)
+		return p.buffer.Store(d.dst, p.n)
+	case !errors.Is(p.err, errBusy):
+		return p.err
+	}
+	// One side had no buffer to spare.
+	for at, end := p.at, p.at+int64(p.n); at < end; at += maxInline {
+		n := int(min(end-at, maxInline))
+		err := d.call(ctx, message{code: opRead, at: at, n: n}, func(answer message) error {
+			if err := succeeded(answer); err != nil {
+				return err
+			}
+			if len(answer.body) != n {
+				return errMalformed
+			}
+			return write(d.dst, answer.body)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// abandon lets the pieces under way land, so that their buffers can be used
+// again, and then tells the owner.
+func (d *download) abandon() {
+	for _, p := range d.pieces {
+		if <-p.done; p.buffer != nil {
+			d.fetching.give(p.buffer)
+		}
+	}
+	_ = d.call(d.ctx, message{code: opClose}, succeeded)
+}

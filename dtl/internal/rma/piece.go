@@ -1,0 +1,69 @@
+package rma
+
+import (
+	"bytes"
+
+	"dyad/dtl"
+)
+
+// piece is a range of a stream on its way into a buffer.
+type piece struct {
+	at   int64
+	n    int
+	done chan struct{}
+	// Once done, there is either a full buffer or an error.
+	buffer Buffer
+	err    error
+}
+
+// start moves a piece in the background. It outlives a cancelled Fetch,
+// because only the owner's answer makes the buffer safe to use again.
+func (d *download) start(at int64, n int, buffer Buffer) *piece {
+	p := &piece{at: at, n: n, done: make(chan struct{})}
+	if buffer == nil {
+		p.err = errBusy
+		close(p.done)
+		return p
+	}
+	move := d.pull
+	if d.config.Direction == dtl.Push {
+		move = d.push
+	}
+	d.running.Go(func() {
+		defer close(p.done)
+		var settled bool
+		switch settled, p.err = move(p, buffer); {
+		case p.err == nil:
+			p.buffer = buffer
+		case settled:
+			d.fetching.give(buffer)
+		default:
+			d.fetching.retire(buffer)
+		}
+	})
+	return p
+}
+
+// push and pull report as settled that nothing more can arrive in buffer.
+func (d *download) push(p *piece, buffer Buffer) (settled bool, err error) {
+	err = d.call(d.ctx, message{code: opPush, at: p.at, n: p.n, body: buffer.Key()}, func(answer message) error {
+		settled = answer.code != statusBroken
+		return succeeded(answer)
+	})
+	return settled, err
+}
+
+func (d *download) pull(p *piece, buffer Buffer) (settled bool, err error) {
+	var key []byte
+	err = d.call(d.ctx, message{code: opBorrow, at: p.at, n: p.n}, func(answer message) error {
+		key = bytes.Clone(answer.body)
+		return succeeded(answer)
+	})
+	if err != nil {
+		return true, err
+	}
+	if err := d.fabric.Get(d.ctx, d.peer, key, buffer, p.n); err != nil {
+		return false, err
+	}
+	return true, d.call(d.ctx, message{code: opReturn, at: p.at}, succeeded)
+}

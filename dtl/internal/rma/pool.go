@@ -1,0 +1,101 @@
+package rma
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	pieceSize = 1 << 20
+	// window is how many pieces of one stream may be under way.
+	window = 4
+	// poolSize bounds the buffers of each role.
+	poolSize = 10
+	// poolWait is how long a caller waits for a buffer before it does without.
+	poolWait = 50 * time.Millisecond
+)
+
+// pool registers buffers as they are first needed. It hands out the one used
+// last, which is the likeliest to be in the processor's cache.
+type pool struct {
+	register func(size int) (Buffer, error)
+
+	mu      sync.Mutex
+	idle    []Buffer
+	out     int
+	moved   time.Time     // when a buffer last left or came back
+	waiters []chan Buffer // each receives a place, with its buffer if it has one
+}
+
+// take returns a buffer, or nil if none is free. If patient, it waits its
+// turn for a short while, unless those who hold the buffers have stalled.
+func (p *pool) take(ctx context.Context, patient bool) (Buffer, error) {
+	buffer, ok := p.place(ctx, patient)
+	if !ok || buffer != nil {
+		return buffer, nil
+	}
+	buffer, err := p.register(pieceSize)
+	if err != nil {
+		p.give(nil)
+	}
+	return buffer, err
+}
+
+func (p *pool) place(ctx context.Context, patient bool) (buffer Buffer, ok bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.out < poolSize {
+		p.out++
+		p.moved = time.Now()
+		if last := len(p.idle) - 1; last >= 0 {
+			buffer, p.idle = p.idle[last], p.idle[:last]
+		}
+		return buffer, true
+	}
+	if !patient || time.Since(p.moved) > poolWait {
+		return nil, false
+	}
+	turn := make(chan Buffer, 1)
+	p.waiters = append(p.waiters, turn)
+	p.mu.Unlock()
+	buffer, err := Await(ctx, poolWait, turn)
+	p.mu.Lock()
+	if err == nil {
+		return buffer, true
+	}
+	if i := slices.Index(p.waiters, turn); i >= 0 {
+		p.waiters = slices.Delete(p.waiters, i, i+1)
+		return nil, false
+	}
+	return <-turn, true
+}
+
+// give returns a buffer, or with nil only its place.
+func (p *pool) give(buffer Buffer) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.moved = time.Now()
+	if len(p.waiters) > 0 {
+		p.waiters[0] <- buffer
+		p.waiters = p.waiters[1:]
+		return
+	}
+	p.out--
+	if buffer != nil {
+		p.idle = append(p.idle, buffer)
+	}
+}
+
+// retire takes back a buffer that a peer may still write.
+func (p *pool) retire(buffer Buffer) {
+	buffer.Retire()
+	p.give(nil)
+}
+
+func (p *pool) held() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.out
+}

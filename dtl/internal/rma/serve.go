@@ -1,0 +1,131 @@
+package rma
+
+import (
+	"time"
+
+	"dyad/dtl"
+)
+
+// maxCalls bounds the requests that are with the Handler. Twice as many calls
+// of any kind may be served at once; the rest are dropped.
+const maxCalls = 512
+
+func (t *transport) receive(in Inbound) {
+	calls := t.calls.Add(1)
+	if calls > 2*maxCalls || !t.enter() {
+		t.calls.Add(-1)
+		in.Drop()
+		return
+	}
+	go func() {
+		defer t.running.Done()
+		defer t.calls.Add(-1)
+		select {
+		case <-t.ready:
+		case <-t.ctx.Done():
+		}
+		space := t.scratch.Get().(*scratch)
+		defer t.scratch.Put(space)
+		m, err := parse(in.Message())
+		switch {
+		case err != nil:
+			t.config.Log.Warn().Err(err).Msg("refused a peer's call")
+			in.Answer(t.ctx, space.status(statusMalformed))
+		case m.code != opOpen:
+			in.Answer(t.ctx, t.servePiece(in, m, space))
+		case calls > maxCalls:
+			in.Answer(t.ctx, space.status(statusBusy))
+		default:
+			in.Answer(t.ctx, t.serveOpen(m.body, space))
+		}
+	}()
+}
+
+func (s *scratch) encode(m message) []byte { return m.appendTo(s.bytes[:0]) }
+
+func (s *scratch) status(c code) []byte { return s.encode(message{code: c}) }
+
+// inline makes an answer that carries a range of reply.
+func (s *scratch) inline(reply *dtl.Reply, at int64, n int) (answer []byte, sent int) {
+	answer = s.status(statusOK)[:headerSize+n]
+	if reply.Fill(answer[headerSize:], at) != nil {
+		return s.status(statusUnreadable), 0
+	}
+	return answer, n
+}
+
+func (t *transport) serveOpen(request []byte, space *scratch) []byte {
+	reply := &space.reply
+	if t.config.Handler == nil || len(request) > dtl.MaxRequest || t.config.Handler(t.ctx, request, reply) != nil {
+		*reply = dtl.Reply{}
+		if t.ctx.Err() != nil {
+			return space.status(statusClosing)
+		}
+		return space.status(statusRefused)
+	}
+	if size := reply.Size(); size <= maxInline {
+		answer, sent := space.inline(reply, 0, int(size))
+		reply.Finish(int64(sent))
+		return answer
+	}
+	s, ok := t.begin(reply)
+	if !ok {
+		reply.Finish(0)
+		return space.status(statusBusy)
+	}
+	return space.encode(message{code: statusStream, stream: s.id, at: s.size})
+}
+
+func (t *transport) servePiece(in Inbound, m message, space *scratch) (answer []byte) {
+	s := t.acquire(m.stream)
+	if s == nil {
+		return space.status(statusGone)
+	}
+	sent := 0
+	defer t.release(s, func() {
+		s.sent += int64(sent)
+		s.lastUsed = time.Now()
+		s.ended = s.ended || m.code == opClose
+	})
+	switch {
+	case m.code == opClose:
+		return space.status(statusOK)
+	case m.code == opRead && m.n <= maxInline:
+		answer, sent = space.inline(&s.reply, m.at, m.n)
+		return answer
+	case m.code == opReturn:
+		l, ok := t.recall(s, m.at)
+		if !ok {
+			return space.status(statusGone)
+		}
+		t.serving.give(l.buffer)
+		sent = l.n
+		return space.status(statusOK)
+	case m.code != opPush && m.code != opBorrow:
+		return space.status(statusMalformed)
+	}
+
+	buffer, err := t.serving.take(t.ctx, true)
+	if err != nil {
+		t.config.Log.Warn().Err(err).Msg("serving without a registered buffer")
+	}
+	if buffer == nil {
+		return space.status(statusBusy)
+	}
+	status := statusOK
+	switch {
+	case buffer.Load(&s.reply, m.at, m.n) != nil:
+		status = statusUnreadable
+	case m.code == opBorrow && t.lend(s, m.at, loan{buffer, m.n}):
+		return space.encode(message{code: statusOK, body: buffer.Key()})
+	case m.code == opBorrow:
+		status = statusBusy
+	case in.Put(t.ctx, m.body, buffer, m.n) != nil:
+		// The library may read on, but the consumer will trust none of it.
+		status = statusBroken
+	default:
+		sent = m.n
+	}
+	t.serving.give(buffer)
+	return space.status(status)
+}

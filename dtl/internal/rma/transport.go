@@ -1,0 +1,100 @@
+package rma
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"dyad/dtl"
+)
+
+type transport struct {
+	config dtl.Config
+	fabric Fabric
+	ready  chan struct{} // closed once fabric is set
+
+	// ctx ends when the transport closes.
+	ctx    context.Context
+	cancel context.CancelFunc
+	closed func() error
+
+	// Two nodes that fetch from each other must not wait for the same buffers.
+	fetching, serving pool
+	scratch           sync.Pool // of *scratch
+	calls             atomic.Int64
+
+	mu      sync.Mutex
+	running sync.WaitGroup // whatever may use fabric
+	streams map[uint64]*stream
+}
+
+// scratch is memory for one call or answer.
+type scratch struct {
+	bytes []byte
+	reply dtl.Reply
+}
+
+// Open makes a Transport that moves bytes in the faster direction unless
+// config names one. The Fabric that open returns passes each call from a peer
+// to receive, which does not block.
+func Open(config dtl.Config, faster dtl.Direction, open func(receive func(Inbound)) (Fabric, error)) (dtl.Transport, error) {
+	switch config.Direction {
+	case "":
+		config.Direction = faster
+	case dtl.Pull, dtl.Push:
+	default:
+		return nil, fmt.Errorf("no direction %q: there are %s and %s", config.Direction, dtl.Pull, dtl.Push)
+	}
+	t := &transport{config: config, ready: make(chan struct{}), streams: map[uint64]*stream{}}
+	t.ctx, t.cancel = context.WithCancel(context.Background())
+	t.scratch.New = func() any { return &scratch{bytes: make([]byte, 0, MaxMessage)} }
+	fabric, err := open(t.receive)
+	if err != nil {
+		t.cancel()
+		return nil, err
+	}
+	t.fabric, t.fetching.register, t.serving.register = fabric, fabric.Register, fabric.Register
+	t.closed = sync.OnceValue(t.close)
+	close(t.ready)
+	return t, nil
+}
+
+func (t *transport) Addr() string { return t.fabric.Addr() }
+
+// enter adds to t.running, unless the transport is closed.
+func (t *transport) enter() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.ctx.Err() != nil {
+		return false
+	}
+	t.running.Add(1)
+	return true
+}
+
+func (t *transport) Close() error { return t.closed() }
+
+func (t *transport) close() error {
+	t.mu.Lock()
+	t.cancel()
+	t.mu.Unlock()
+	t.running.Wait()
+	t.mu.Lock()
+	left := slices.Collect(maps.Values(t.streams))
+	t.mu.Unlock()
+	for _, s := range left {
+		t.finish(s)
+	}
+	return t.fabric.Close()
+}
+
+// Held counts the buffers, streams and calls in use.
+func (t *transport) Held() int {
+	held := t.fetching.held() + t.serving.held() + t.fabric.Held()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return held + len(t.streams)
+}

@@ -1,0 +1,182 @@
+//go:build margo
+
+package margo
+
+/*
+#cgo pkg-config: margo
+#include "instance.h"
+*/
+import "C"
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"time"
+	"unsafe"
+
+	"dyad/dtl"
+	"dyad/dtl/internal/rma"
+
+	"golang.org/x/sys/unix"
+)
+
+// Backend returns the back end of the mode "margo".
+func Backend() dtl.Backend {
+	return dtl.Backend{
+		Name: "margo",
+		Open: func(config dtl.Config) (dtl.Transport, error) {
+			return rma.Open(config, dtl.Push, func(receive func(rma.Inbound)) (rma.Fabric, error) {
+				return open(config, receive)
+			})
+		},
+		Describe: func() (string, []string) {
+			var major, minor, patch C.uint
+			C.HG_Version_get(&major, &minor, &patch)
+			return fmt.Sprintf("%s with Mercury %d.%d.%d", C.MARGO_VERSION, major, minor, patch), protocols()
+		},
+	}
+}
+
+// fabric is one Margo instance.
+type fabric struct {
+	config   dtl.Config
+	receive  func(rma.Inbound)
+	instance *C.instance
+	margo    C.margo_instance_id
+	addr     string
+	peers    rma.Peers[C.hg_addr_t]
+
+	eventfd  int
+	wakeup   *rma.Wakeup
+	dispatch sync.WaitGroup
+
+	mu      sync.Mutex
+	lastID  uint64
+	waiting map[uint64]chan *C.event
+	buffers map[*buffer]struct{}
+}
+
+func check(doing string, status C.hg_return_t) error {
+	switch status {
+	case C.HG_SUCCESS:
+		return nil
+	case C.HG_TIMEOUT:
+		return rma.ErrTimeout
+	}
+	return fmt.Errorf("could not %s through Margo: %s", doing, C.GoString(C.HG_Error_to_string(status)))
+}
+
+// margoConfig is in JSON, and not Mercury's own struct, because only then
+// does Margo choose the job's authorization key on Slingshot.
+func margoConfig(config dtl.Config) string {
+	mercury := map[string]any{
+		"na_no_block":          config.Spin,
+		"na_max_expected_size": rma.MaxMessage + 512, // an answer then needs no second step
+		"request_post_init":    32,
+		"request_post_incr":    32,
+		"log_level":            "error",
+	}
+	if level := os.Getenv("HG_LOG_LEVEL"); level != "" {
+		mercury["log_level"] = level
+	}
+	if config.Device == "" && strings.Contains(config.Host, ":") {
+		mercury["na_addr_format"] = "ipv6"
+	}
+	text, _ := json.Marshal(map[string]any{
+		"use_progress_thread":    true,
+		"rpc_thread_count":       -1, // handlers run on the progress thread
+		"progress_spindown_msec": 0,
+		"handle_cache_size":      0,
+		"mercury":                mercury,
+	})
+	return string(text)
+}
+
+func open(config dtl.Config, receive func(rma.Inbound)) (*fabric, error) {
+	setDefaults()
+	address, err := listenAddress(config)
+	if err != nil {
+		return nil, err
+	}
+	f := &fabric{config: config, receive: receive, waiting: map[uint64]chan *C.event{}, buffers: map[*buffer]struct{}{}}
+	f.peers.Dial, f.peers.HangUp = f.dial, f.hangUp
+	if f.eventfd, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
+		return nil, fmt.Errorf("making an event descriptor for Margo: %w", err)
+	}
+	cAddress, cConfig := C.CString(address), C.CString(margoConfig(config))
+	defer C.free(unsafe.Pointer(cAddress))
+	defer C.free(unsafe.Pointer(cConfig))
+	f.instance = C.instance_open(cAddress, cConfig, C.int(f.eventfd), rma.MaxMessage, C.double(config.Patience().Seconds()*1000))
+	if f.instance == nil {
+		unix.Close(f.eventfd)
+		return nil, fmt.Errorf("cannot open %q with Margo; it has %s", address, strings.Join(protocols(), ", "))
+	}
+	f.margo = C.instance_margo(f.instance)
+	if f.addr, err = f.ownAddress(); err == nil {
+		f.wakeup, err = rma.NewWakeup(f.eventfd)
+	}
+	if err != nil {
+		_ = f.Close()
+		return nil, err
+	}
+	f.dispatch.Go(func() { f.wakeup.Run(f.drain) })
+	return f, nil
+}
+
+func (f *fabric) ownAddress() (string, error) {
+	var self C.hg_addr_t
+	if err := check("find its address", C.margo_addr_self(f.margo, &self)); err != nil {
+		return "", err
+	}
+	defer C.margo_addr_free(f.margo, self)
+	var size C.hg_size_t
+	if err := check("measure its address", C.margo_addr_to_string(f.margo, nil, &size, self)); err != nil {
+		return "", err
+	}
+	text := make([]C.char, size+1)
+	err := check("print its address", C.margo_addr_to_string(f.margo, &text[0], &size, self))
+	return C.GoString(&text[0]), err
+}
+
+func (f *fabric) Addr() string { return f.addr }
+
+func (f *fabric) Held() int { return int(C.instance_underway(f.instance)) }
+
+func (f *fabric) Close() error {
+	C.instance_stop(f.instance)
+	if f.wakeup != nil {
+		f.wakeup.Close()
+	}
+	f.dispatch.Wait()
+	f.drain()
+	unix.Close(f.eventfd)
+	if !f.settles(50 * time.Millisecond) { // the last answers are going out
+		C.instance_cancel(f.instance, 0)
+	}
+	if !f.settles(2 * time.Second) {
+		// libfabric cannot cancel what it has begun to send to a frozen peer.
+		f.config.Log.Warn().Int("operations", f.Held()).Msg("leaving Margo running: a peer holds up its last operations")
+		return nil
+	}
+	f.peers.Close()
+	for b := range f.buffers {
+		C.margo_bulk_free(b.bulk)
+	}
+	C.instance_close(f.instance)
+	for b := range f.buffers {
+		_ = unix.Munmap(b.HostMemory)
+	}
+	return nil
+}
+
+func (f *fabric) settles(within time.Duration) bool {
+	for deadline := time.Now().Add(within); f.Held() > 0; time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,84 @@
+//go:build margo
+
+package margo
+
+// #include "instance.h"
+import "C"
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"dyad/dtl"
+	"dyad/dtl/internal/rma"
+)
+
+const defaultProtocol = "ofi+tcp"
+
+// setDefaults sets variables that libfabric reads once, as it starts, unless
+// the user has.
+func setDefaults() {
+	for name, value := range map[string]string{} {
+		if _, set := os.LookupEnv(name); !set {
+			_ = os.Setenv(name, value)
+		}
+	}
+}
+
+// protocols lists what Mercury can open here, as "protocol/device".
+func protocols() []string {
+	setDefaults()
+	var first *C.struct_na_protocol_info
+	if C.HG_Get_na_protocol_info(nil, &first) != C.HG_SUCCESS {
+		return nil
+	}
+	defer C.HG_Free_na_protocol_info(first)
+	var list []string
+	for p := first; p != nil; p = p.next {
+		protocol := strings.TrimSuffix(C.GoString(p.protocol_name), ";ofi_rxm")
+		list = append(list, C.GoString(p.class_name)+"+"+protocol+"/"+C.GoString(p.device_name))
+	}
+	slices.Sort(list)
+	return slices.Compact(list)
+}
+
+// listenAddress is what Mercury needs to open the rail that config asks for.
+func listenAddress(config dtl.Config) (string, error) {
+	protocol := cmp.Or(config.Protocol, defaultProtocol)
+	if strings.Contains(protocol, "://") {
+		return protocol, nil // the user has said it all
+	}
+	plugin, provider, ok := strings.Cut(protocol, "+")
+	if !ok {
+		plugin, provider = "", protocol
+	}
+	overTCP := strings.HasPrefix(provider, "tcp") || provider == "sockets"
+	if config.FastOnly && (overTCP || plugin == "ucx") {
+		return "", fmt.Errorf("only RDMA and shared memory were asked for, and Margo's %s listens on TCP", protocol)
+	}
+	isInterface := slices.ContainsFunc(rma.Interfaces(), func(i rma.Interface) bool { return i.Name == config.Device })
+	if config.Device != "" && !isInterface {
+		if all := protocols(); !slices.ContainsFunc(all, func(p string) bool { return strings.HasSuffix(p, "/"+config.Device) }) {
+			return "", fmt.Errorf("no device %q for Margo's %s; it has %s", config.Device, protocol, strings.Join(all, ", "))
+		}
+	}
+	host := cmp.Or(config.Host, "127.0.0.1")
+	switch {
+	case provider == "sm" && plugin != "ofi":
+		clearLeftovers()
+		return protocol, nil
+	case plugin == "ucx" && config.Device != "" && !isInterface:
+		return protocol + "://" + config.Device + "/" + host, nil
+	case config.Device != "":
+		return protocol + "://" + config.Device, nil
+	case !overTCP && plugin != "ucx":
+		return protocol, nil // the provider picks the device nearest to this process
+	case strings.Contains(host, ":"): // Mercury would take the rest for a port
+		name, err := rma.InterfaceOf(host)
+		return protocol + "://" + name, err
+	}
+	return protocol + "://" + host, nil
+}

@@ -1,0 +1,54 @@
+//go:build ucx
+
+package ucx
+
+// #include "worker.h"
+import "C"
+
+import (
+	"context"
+	"unsafe"
+
+	"dyad/dtl/internal/rma"
+)
+
+func (f *fabric) send(op *operation, call uint64, sender string, message []byte) C.ucs_status_t {
+	f.head = appendHead(f.head[:0], call, op.link.serial, sender)
+	return C.worker_send(f.worker, op.link.ep, C.uint64_t(op.id),
+		unsafe.Pointer(&f.head[0]), C.size_t(len(f.head)), unsafe.Pointer(&message[0]), C.size_t(len(message)))
+}
+
+func (f *fabric) Call(ctx context.Context, peer string, message []byte, use func([]byte) error) error {
+	result := f.perform(ctx, destination{addr: peer}, true, func(op *operation) C.ucs_status_t { return f.send(op, op.id, f.addr, message) })
+	if result.err != nil {
+		return result.err
+	}
+	defer C.free(unsafe.Pointer(result.memory))
+	return use(result.answer)
+}
+
+// inbound is a call from a peer.
+type inbound struct {
+	frame
+	fabric *fabric
+	memory *C.event
+}
+
+func (in *inbound) caller() destination { return destination{string(in.sender), in.serial} }
+
+func (in *inbound) Message() []byte { return in.message }
+
+func (in *inbound) Put(ctx context.Context, key []byte, from rma.Buffer, n int) error {
+	return in.fabric.transfer(ctx, in.caller(), put, key, from.(*buffer), n)
+}
+
+func (in *inbound) Answer(ctx context.Context, answer []byte) {
+	defer in.Drop()
+	f := in.fabric
+	result := f.perform(ctx, in.caller(), false, func(op *operation) C.ucs_status_t { return f.send(op, in.call, "", answer) })
+	if result.err != nil {
+		f.config.Log.Debug().Err(result.err).Msg("could not answer a peer")
+	}
+}
+
+func (in *inbound) Drop() { C.free(unsafe.Pointer(in.memory)) }

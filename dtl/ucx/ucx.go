@@ -1,0 +1,175 @@
+//go:build ucx
+
+package ucx
+
+/*
+#cgo pkg-config: ucx
+#include "worker.h"
+*/
+import "C"
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
+	"unsafe"
+
+	"dyad/dtl"
+	"dyad/dtl/internal/rma"
+)
+
+// Backend returns the back end of the mode "ucx".
+func Backend() dtl.Backend {
+	return dtl.Backend{
+		Name: "ucx",
+		Open: func(config dtl.Config) (dtl.Transport, error) {
+			return rma.Open(config, dtl.Push, func(receive func(rma.Inbound)) (rma.Fabric, error) {
+				return open(config, receive)
+			})
+		},
+		Describe: func() (string, []string) {
+			return C.GoString(C.ucp_get_version_string()), names(findDevices())
+		},
+	}
+}
+
+// fabric is one UCX context with one worker.
+type fabric struct {
+	config  dtl.Config
+	receive func(rma.Inbound)
+	self    address
+	addr    string
+	links   rma.Peers[*link] // its lock comes before mu
+
+	wakeup   *rma.Wakeup // nil when spinning
+	stopping chan struct{}
+	progress sync.WaitGroup
+
+	// mu is held for every call into UCX.
+	mu         sync.Mutex
+	context    C.ucp_context_h
+	worker     *C.worker
+	head       []byte // of the message being sent
+	lastID     uint64
+	operations map[uint64]*operation
+	byEndpoint map[C.ucp_ep_h]*link
+	buffers    map[*buffer]struct{}
+	retired    []*buffer
+	keys       []*remoteKey // least recently used first
+}
+
+func check(doing string, status C.ucs_status_t) error {
+	if status == C.UCS_OK {
+		return nil
+	}
+	return fmt.Errorf("UCX could not %s: %s", doing, C.GoString(C.ucs_status_string(status)))
+}
+
+func open(config dtl.Config, receive func(rma.Inbound)) (*fabric, error) {
+	context, err := newContext(config)
+	if err != nil {
+		return nil, err
+	}
+	f := &fabric{
+		config: config, receive: receive, context: context,
+		worker:     (*C.worker)(C.malloc(C.sizeof_worker)),
+		stopping:   make(chan struct{}),
+		lastID:     rand.Uint64() >> 1,
+		operations: map[uint64]*operation{},
+		byEndpoint: map[C.ucp_ep_h]*link{},
+		buffers:    map[*buffer]struct{}{},
+	}
+	f.links.Dial, f.links.HangUp = f.dial, f.hangUp
+	if err := f.start(); err != nil {
+		f.destroy()
+		return nil, err
+	}
+	return f, nil
+}
+
+func (f *fabric) start() (err error) {
+	sleeps := C.int(1)
+	if f.config.Spin {
+		sleeps = 0
+	}
+	if err := check("make a worker", C.worker_open(f.worker, f.context, maxFrame, sleeps)); err != nil {
+		return err
+	}
+	f.self.place = thisPlace()
+	if f.self.everywhere, err = f.workerAddress(0); err != nil {
+		return err
+	}
+	if f.self.network, err = f.workerAddress(C.UCP_WORKER_ADDRESS_FLAG_NET_ONLY); err != nil {
+		return err
+	}
+	f.addr = f.self.String()
+	if f.config.Spin {
+		f.progress.Go(f.drain)
+		return nil
+	}
+	if f.wakeup, err = rma.NewWakeup(int(f.worker.fd)); err != nil {
+		return fmt.Errorf("watching UCX's events: %w", err)
+	}
+	f.progress.Go(func() { f.wakeup.Run(f.drain) })
+	return nil
+}
+
+func (f *fabric) workerAddress(flags C.uint32_t) ([]byte, error) {
+	attr := C.ucp_worker_attr_t{
+		field_mask:    C.UCP_WORKER_ATTR_FIELD_ADDRESS | C.UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS,
+		address_flags: flags,
+	}
+	if err := check("find its address", C.ucp_worker_query(f.worker.ucp, &attr)); err != nil {
+		return nil, err
+	}
+	defer C.ucp_worker_release_address(f.worker.ucp, attr.address)
+	return C.GoBytes(unsafe.Pointer(attr.address), C.int(attr.address_length)), nil
+}
+
+func (f *fabric) Addr() string { return f.addr }
+
+func (f *fabric) Held() int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return len(f.operations)
+}
+
+func (f *fabric) Close() error {
+	close(f.stopping)
+	if f.wakeup != nil {
+		f.wakeup.Close()
+	}
+	f.progress.Wait()
+	f.links.Close()
+	for deadline := time.Now().Add(time.Second); ; time.Sleep(100 * time.Microsecond) {
+		f.poll()
+		if f.worker.underway == 0 || time.Now().After(deadline) {
+			break
+		}
+	}
+	f.destroy()
+	return nil
+}
+
+// destroy frees the buffers after the worker, which is what writes to them.
+func (f *fabric) destroy() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, key := range f.keys {
+		C.ucp_rkey_destroy(key.rkey)
+	}
+	if f.worker.ucp != nil {
+		C.ucp_worker_destroy(f.worker.ucp)
+	}
+	for e := f.worker.first; e != nil; {
+		next := e.next
+		C.free(unsafe.Pointer(e))
+		e = next
+	}
+	for b := range f.buffers {
+		C.ucp_mem_unmap(f.context, b.handle)
+	}
+	C.ucp_cleanup(f.context)
+	C.free(unsafe.Pointer(f.worker))
+}

@@ -1,0 +1,162 @@
+//go:build ucx
+
+#include "worker.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <ucs/debug/debug.h>
+
+enum { MESSAGE_ID = 1, ROUNDS_PER_POLL = 16 };
+
+/* UCX takes these signals as it loads, and would then keep Go's runtime, which
+ * starts after constructors, from handling them. */
+__attribute__((constructor)) static void return_signals(void) {
+    static const int taken[] = {SIGILL, SIGSEGV, SIGBUS, SIGFPE, SIGHUP};
+    for (size_t i = 0; i < sizeof taken / sizeof *taken; i++) {
+        struct sigaction action;
+        if (sigaction(taken[i], NULL, &action) == 0 && action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN)
+            ucs_debug_disable_signal(taken[i]);
+    }
+}
+
+static event *new_event(worker *w, int kind, uint64_t id, size_t length) {
+    event *e = malloc(sizeof *e + length);
+    if (e) *e = (event){.worker = w, .kind = kind, .id = id, .length = length};
+    return e;
+}
+
+static void enqueue(event *e) {
+    worker *w = e->worker;
+    *(w->first ? &w->last->next : &w->first) = e;
+    w->last = e;
+}
+
+static ucs_status_t on_message(void *arg, const void *header, size_t header_length, void *data, size_t length,
+                               const ucp_am_recv_param_t *param) {
+    (void)header, (void)header_length;
+    worker *w = arg;
+    if (length > w->max_message || (param->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV)) return UCS_OK;
+    event *e = new_event(w, EVENT_MESSAGE, 0, length);
+    if (e) {
+        memcpy(e + 1, data, length);
+        enqueue(e);
+    }
+    return UCS_OK;
+}
+
+static void on_failure(void *arg, ucp_ep_h ep, ucs_status_t status) {
+    event *e = new_event(arg, EVENT_FAILED, 0, 0);
+    if (!e) return; /* deadlines will find it out */
+    e->ep = ep;
+    e->status = status;
+    enqueue(e);
+}
+
+static void on_step(void *request, ucs_status_t status, void *arg) {
+    event *e = arg;
+    ucp_request_free(request);
+    if (e->status == UCS_OK) e->status = status;
+    if (--e->steps > 0) return;
+    e->worker->underway--;
+    enqueue(e);
+}
+
+static ucp_request_param_t completing(event *e) {
+    return (ucp_request_param_t){
+        .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA, .cb.send = on_step, .user_data = e};
+}
+
+static void add_step(event *e, ucs_status_ptr_t request) {
+    if (UCS_PTR_IS_PTR(request))
+        e->steps++;
+    else if (e->status == UCS_OK)
+        e->status = UCS_PTR_STATUS(request);
+}
+
+static ucs_status_t started(event *e) {
+    ucs_status_t status = e->status;
+    if (e->steps == 0) {
+        free(e);
+        return status;
+    }
+    e->worker->underway++;
+    if (e->worker->fd >= 0) ucp_worker_signal(e->worker->ucp);
+    return UCS_INPROGRESS;
+}
+
+ucs_status_t worker_open(worker *w, ucp_context_h context, size_t max_message, int sleeps) {
+    *w = (worker){.max_message = max_message, .fd = -1};
+    ucp_worker_params_t params = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                  .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+    ucs_status_t status = ucp_worker_create(context, &params, &w->ucp);
+    if (status != UCS_OK) return status;
+    ucp_am_handler_param_t handler = {
+        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
+                      UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
+        .id = MESSAGE_ID, .flags = UCP_AM_FLAG_WHOLE_MSG, .cb = on_message, .arg = w};
+    status = ucp_worker_set_am_recv_handler(w->ucp, &handler);
+    return status == UCS_OK && sleeps ? ucp_worker_get_efd(w->ucp, &w->fd) : status;
+}
+
+poll_result worker_poll(worker *w) {
+    poll_result result = {0};
+    int rounds = 0;
+    while (rounds < ROUNDS_PER_POLL && ucp_worker_progress(w->ucp)) rounds++;
+    result.moved = rounds > 0;
+    if (w->fd >= 0 && rounds < ROUNDS_PER_POLL && ucp_worker_arm(w->ucp) == UCS_OK) {
+        /* Go's poller sees edges only, so the descriptor must be quiet now. */
+        struct pollfd ready = {.fd = w->fd, .events = POLLIN};
+        result.asleep = poll(&ready, 1, 0) == 0;
+    }
+    result.events = w->first;
+    w->first = w->last = NULL;
+    return result;
+}
+
+ucs_status_t worker_connect(worker *w, const void *address, ucp_ep_h *ep) {
+    ucp_ep_params_t params = {
+        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                      UCP_EP_PARAM_FIELD_ERR_HANDLER,
+        .address = address, .err_mode = UCP_ERR_HANDLING_MODE_PEER, .err_handler = {on_failure, w}};
+    ucs_status_t status = ucp_ep_create(w->ucp, &params, ep);
+    if (w->fd >= 0) ucp_worker_signal(w->ucp);
+    return status;
+}
+
+void worker_disconnect(worker *w, ucp_ep_h ep) {
+    event *e = new_event(w, EVENT_DONE, 0, 0);
+    if (!e) return; /* it goes with the worker */
+    ucp_request_param_t param = completing(e);
+    param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+    param.flags = UCP_EP_CLOSE_FLAG_FORCE;
+    add_step(e, ucp_ep_close_nbx(ep, &param));
+    if (started(e) != UCS_INPROGRESS && w->fd >= 0) ucp_worker_signal(w->ucp);
+}
+
+ucs_status_t worker_send(worker *w, ucp_ep_h ep, uint64_t id, const void *head, size_t head_length,
+                         const void *body, size_t body_length) {
+    event *e = new_event(w, EVENT_DONE, id, head_length + body_length);
+    if (!e) return UCS_ERR_NO_MEMORY;
+    memcpy(e + 1, head, head_length);
+    memcpy((char *)(e + 1) + head_length, body, body_length);
+    ucp_request_param_t param = completing(e);
+    param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+    param.flags = UCP_AM_SEND_FLAG_EAGER; /* a rendezvous would be RMA for a stranger */
+    add_step(e, ucp_am_send_nbx(ep, MESSAGE_ID, NULL, 0, e + 1, e->length, &param));
+    return started(e);
+}
+
+ucs_status_t worker_transfer(worker *w, ucp_ep_h ep, uint64_t id, int put, void *local, size_t length,
+                             uint64_t remote, ucp_rkey_h rkey) {
+    event *e = new_event(w, EVENT_DONE, id, 0);
+    if (!e) return UCS_ERR_NO_MEMORY;
+    ucp_request_param_t param = completing(e);
+    if (put) {
+        add_step(e, ucp_put_nbx(ep, local, length, remote, rkey, &param));
+        add_step(e, ucp_ep_flush_nbx(ep, &param));
+    } else {
+        add_step(e, ucp_get_nbx(ep, local, length, remote, rkey, &param));
+    }
+    return started(e);
+}
