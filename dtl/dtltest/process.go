@@ -150,6 +150,11 @@ func (p *process) kill() {
 	p.killed = true
 	_ = p.cmd.Process.Kill()
 	_ = p.cmd.Wait()
+	// A killed process leaves Mercury's shared memory behind.
+	if name, ok := strings.CutPrefix(p.addr, "na+sm://"); ok {
+		os.Remove("/dev/shm/na_sm-" + name)
+		os.RemoveAll("/tmp/na_sm-" + name)
+	}
 }
 
 func (p *process) freeze() {

@@ -95,6 +95,9 @@ func (f *fabric) Call(ctx context.Context, addr string, call []byte, use func([]
 	e, err := f.perform(ctx, "call the peer", func(id C.uint64_t) C.hg_return_t {
 		return C.instance_call(f.instance, id, peer.Endpoint, unsafe.Pointer(&call[0]), C.uint32_t(len(call)))
 	})
+	if errors.Is(err, rma.ErrTimeout) {
+		f.unanswered.Store(true)
+	}
 	f.peers.Release(peer, err != nil && ctx.Err() == nil)
 	if err != nil {
 		return err

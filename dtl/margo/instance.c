@@ -247,3 +247,10 @@ void instance_close(instance *self) {
     on_primary(end_margo, self->margo);
     free(self);
 }
+
+static void halt_margo(void *margo) {
+    margo_instance_ref_incr(margo); /* Margo cleans up with its last reference */
+    margo_finalize(margo);
+}
+
+void instance_abandon(instance *self) { on_primary(halt_margo, self->margo); }

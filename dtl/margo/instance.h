@@ -40,5 +40,7 @@ int instance_underway(instance *self);
 void instance_stop(instance *self);
 /* No operation may be under way. */
 void instance_close(instance *self);
+/* Ends the progress thread and frees nothing, for when closing would do harm. */
+void instance_abandon(instance *self);
 
 #endif

@@ -14,6 +14,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -48,6 +49,8 @@ type fabric struct {
 	margo    C.margo_instance_id
 	addr     string
 	peers    rma.Peers[C.hg_addr_t]
+
+	unanswered atomic.Bool // an operation was given up
 
 	eventfd  int
 	wakeup   *rma.Wakeup
@@ -154,11 +157,19 @@ func (f *fabric) Close() error {
 	f.drain()
 	unix.Close(f.eventfd)
 	if !f.settles(50 * time.Millisecond) { // the last answers are going out
+		f.unanswered.Store(true)
 		C.instance_cancel(f.instance, 0)
 	}
-	if !f.settles(2 * time.Second) {
-		// libfabric cannot cancel what it has begun to send to a frozen peer.
-		f.config.Log.Warn().Int("operations", f.Held()).Msg("leaving Margo running: a peer holds up its last operations")
+	// libfabric cannot cancel what it has begun to send to a frozen peer. And
+	// na+sm would pass our queues on with late answers in them, which stalls
+	// whoever gets them next.
+	name, shared := strings.CutPrefix(f.addr, "na+sm://")
+	if !f.settles(2*time.Second) || shared && f.unanswered.Load() {
+		f.config.Log.Info().Msg("stopping Margo without freeing it, because a peer has not answered")
+		C.instance_abandon(f.instance)
+		if shared {
+			removeEndpoint(name)
+		}
 		return nil
 	}
 	f.peers.Close()

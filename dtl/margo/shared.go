@@ -7,18 +7,26 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
+// Where Mercury keeps an endpoint of na+sm, whatever TMPDIR says.
+const socketPrefix, memoryPrefix = "/tmp/na_sm-", "/dev/shm/na_sm-"
+
+func removeEndpoint(name string) {
+	_ = os.Remove(memoryPrefix + name)
+	_ = os.RemoveAll(socketPrefix + name)
+}
+
 // clearLeftovers removes what a killed process with our ID left of its na+sm
 // endpoints, which would keep ours from opening.
 func clearLeftovers() {
-	dirs, _ := filepath.Glob(fmt.Sprintf("/tmp/na_sm-%d-*", os.Getpid())) // Mercury ignores TMPDIR
+	dirs, _ := filepath.Glob(fmt.Sprintf("%s%d-*", socketPrefix, os.Getpid()))
 	for _, dir := range dirs {
 		if abandoned(dir) {
-			_ = os.Remove(filepath.Join("/dev/shm", filepath.Base(dir)))
-			_ = os.RemoveAll(dir)
+			removeEndpoint(strings.TrimPrefix(dir, socketPrefix))
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math/rand/v2"
 	"time"
 
 	"dyad/dtl"
@@ -50,11 +51,14 @@ type download struct {
 
 // call passes the peer's answer to use.
 func (d *download) call(ctx context.Context, m message, use func(message) error) error {
-	m.stream = d.stream
+	m.stream, m.ticket = d.stream, rand.Uint64()
 	return d.fabric.Call(ctx, d.peer, m.appendTo(make([]byte, 0, headerSize+len(m.body))), func(p []byte) error {
 		answer, err := parse(p)
 		if err != nil {
 			return err
+		}
+		if answer.ticket != m.ticket {
+			return errStray
 		}
 		return use(answer)
 	})
@@ -62,7 +66,8 @@ func (d *download) call(ctx context.Context, m message, use func(message) error)
 
 func succeeded(answer message) error { return answer.code.err() }
 
-// open sends the request, again and again while the owner has no room.
+// open sends the request, again and again while the owner has no room or
+// its answer is lost.
 func (d *download) open(ctx context.Context, request []byte) error {
 	deadline := time.Now().Add(d.config.Patience())
 	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
@@ -78,7 +83,7 @@ func (d *download) open(ctx context.Context, request []byte) error {
 			busy = answer.code == statusBusy
 			return answer.code.err()
 		})
-		if !busy || time.Now().After(deadline) {
+		if !busy && !errors.Is(err, errStray) || time.Now().After(deadline) {
 			return err
 		}
 		if _, err := Await[struct{}](ctx, pause, nil); !errors.Is(err, ErrTimeout) {

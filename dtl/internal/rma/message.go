@@ -10,8 +10,8 @@ import (
 
 const (
 	version = 1
-	// headerSize covers version, code, stream, position and length.
-	headerSize = 1 + 1 + 8 + 8 + 4
+	// headerSize covers version, code, ticket, stream, position and length.
+	headerSize = 1 + 1 + 8 + 8 + 8 + 4
 	// maxInline is the most that an answer carries of a reply.
 	maxInline = 65 << 10
 	// MaxMessage bounds a call and an answer.
@@ -44,6 +44,7 @@ const (
 
 var (
 	errMalformed = errors.New("a malformed message, or one of another protocol version")
+	errStray     = errors.New("an answer came that was meant for another call")
 	errBusy      = errors.New("the peer has too many transfers in flight")
 )
 
@@ -69,7 +70,10 @@ func (c code) err() error {
 
 // message is a call or an answer.
 type message struct {
-	code   code
+	code code
+	// ticket is random in a call, and the same in its answer. Over shared
+	// memory Mercury can hand a caller the answer to one who has since left.
+	ticket uint64
 	stream uint64
 	at     int64
 	n      int
@@ -78,6 +82,7 @@ type message struct {
 
 func (m message) appendTo(p []byte) []byte {
 	p = append(p, version, byte(m.code))
+	p = binary.LittleEndian.AppendUint64(p, m.ticket)
 	p = binary.LittleEndian.AppendUint64(p, m.stream)
 	p = binary.LittleEndian.AppendUint64(p, uint64(m.at))
 	p = binary.LittleEndian.AppendUint32(p, uint32(m.n))
@@ -88,9 +93,9 @@ func parse(p []byte) (message, error) {
 	if len(p) < headerSize || len(p) > MaxMessage || p[0] != version {
 		return message{}, errMalformed
 	}
-	at, n := int64(binary.LittleEndian.Uint64(p[10:])), binary.LittleEndian.Uint32(p[18:])
+	at, n := int64(binary.LittleEndian.Uint64(p[18:])), binary.LittleEndian.Uint32(p[26:])
 	if at < 0 || n > pieceSize {
 		return message{}, fmt.Errorf("%w: %d bytes at %d", errMalformed, n, at)
 	}
-	return message{code(p[1]), binary.LittleEndian.Uint64(p[2:]), at, int(n), p[headerSize:]}, nil
+	return message{code(p[1]), binary.LittleEndian.Uint64(p[2:]), binary.LittleEndian.Uint64(p[10:]), at, int(n), p[headerSize:]}, nil
 }

@@ -27,7 +27,7 @@ func (t *transport) receive(in Inbound) {
 		space := t.scratch.Get().(*scratch)
 		defer t.scratch.Put(space)
 		m, err := parse(in.Message())
-		switch {
+		switch space.ticket = m.ticket; {
 		case err != nil:
 			t.config.Log.Warn().Err(err).Msg("refused a peer's call")
 			in.Answer(t.ctx, space.status(statusMalformed))
@@ -41,7 +41,10 @@ func (t *transport) receive(in Inbound) {
 	}()
 }
 
-func (s *scratch) encode(m message) []byte { return m.appendTo(s.bytes[:0]) }
+func (s *scratch) encode(m message) []byte {
+	m.ticket = s.ticket
+	return m.appendTo(s.bytes[:0])
+}
 
 func (s *scratch) status(c code) []byte { return s.encode(message{code: c}) }
 

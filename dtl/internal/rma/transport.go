@@ -31,10 +31,11 @@ type transport struct {
 	streams map[uint64]*stream
 }
 
-// scratch is memory for one call or answer.
+// scratch is memory for one answer.
 type scratch struct {
-	bytes []byte
-	reply dtl.Reply
+	bytes  []byte
+	ticket uint64 // of the call
+	reply  dtl.Reply
 }
 
 // Open makes a Transport that moves bytes in the faster direction unless
