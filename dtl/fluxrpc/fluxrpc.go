@@ -24,7 +24,7 @@ const (
 
 	// numberSize is that of a stream's number and of a reply's size.
 	numberSize = 8
-	pieceSize  = 256 << 10
+	pieceSize  = 512 << 10
 	// window is how many pieces a fetch asks for ahead.
 	window = 4
 )
