@@ -1,0 +1,10 @@
+# The programs that "dyad bench" times.
+BENCH := $(BUILD)/libexec/dyad/bench
+OUTPUTS += $(BENCH)-files $(BENCH)-wire $(BENCH)-ranges
+
+$(BENCH)-%: internal/bench/programs/%.c internal/bench/programs/timed.h
+	@mkdir -p $(@D)
+	$(CC) -std=gnu11 -D_GNU_SOURCE $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -o $@ $< $(LDFLAGS) $(BENCH_LIBS)
+
+$(BENCH)-ranges: $(BUILD)/lib/libdyad_client.so
+$(BENCH)-ranges: private BENCH_LIBS = -Ibindings/c/include -L$(BUILD)/lib -ldyad_client -Wl,-rpath,'$$ORIGIN/../../lib'
