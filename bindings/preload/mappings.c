@@ -29,12 +29,14 @@ static void add_mapping(struct range range, file_id file, const char *path) {
     owe_exit();
 }
 
+static bool overlaps(const struct writer *writer, struct range range) {
+    return writer && !(writer->file & LEAVING) && writer->start < range.end && range.start < writer->end;
+}
+
 static struct writer *find_overlap(struct range range) {
     for (int i = 0; i < mapping_writers.end; i++) {
         struct writer *writer = writer_at(&mapping_writers, i);
-        if (writer && !(writer->file & LEAVING) && writer->start < range.end &&
-            range.start < writer->end)
-            return writer;
+        if (overlaps(writer, range)) return writer;
     }
     return NULL;
 }
@@ -105,14 +107,20 @@ static bool mremap_next(struct unmapping *u) {
     return u->result != MAP_FAILED;
 }
 
-NOINLINE static void hold_mapping(struct range range, int fd, struct writer *descriptor) {
+/* Stores through a mapping do not always change a file's times. */
+static void report_writable(const char *path) {
+    tell(DYAD_OP_HOLD, DYAD_FLAG_WRITE | DYAD_FLAG_MAPPED, path);
+}
+
+NOINLINE static void hold_mapping(struct range range, int protection, int fd,
+                                  struct writer *descriptor) {
     char path[DYAD_PATH_MAX];
     file_id file = id_of_descriptor(fd);
     if (file != descriptor->file || !owns_writers() || !locate_descriptor(fd, descriptor, path) ||
         !dyad_stub_roles(&stub, path))
         return;
     add_mapping(range, file, path);
-    tell(DYAD_OP_HOLD, DYAD_FLAG_WRITE | DYAD_FLAG_MAPPED, path);
+    if (protection & PROT_WRITE) report_writable(path);
 }
 
 EXPORT void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset) {
@@ -125,10 +133,26 @@ EXPORT void *mmap(void *address, size_t length, int protection, int flags, int f
     bool shared = flags & MAP_SHARED && !(flags & MAP_ANONYMOUS);
     struct writer *descriptor = shared ? writer_at(&descriptor_writers, fd) : NULL;
     if (descriptor && u.result != MAP_FAILED)
-        hold_mapping(pages_of(u.result, length), fd, descriptor);
+        hold_mapping(pages_of(u.result, length), protection, fd, descriptor);
     return u.result;
 }
 ALIAS(mmap64, mmap);
+
+NOINLINE static void report_unprotected(const struct writer *writer) {
+    char path[DYAD_PATH_MAX];
+    if (locate_mapping(writer, path) && dyad_stub_roles(&stub, path)) report_writable(path);
+}
+
+EXPORT int mprotect(void *address, size_t length, int protection) {
+    int result = is_early() ? (int)from_kernel(SYS(mprotect, address, length, protection))
+                            : NEXT(mprotect)(address, length, protection);
+    struct range range = pages_of(address, length);
+    for (int i = 0; !result && protection & PROT_WRITE && i < mapping_writers.end; i++) {
+        struct writer *writer = writer_at(&mapping_writers, i);
+        if (overlaps(writer, range)) report_unprotected(writer);
+    }
+    return result;
+}
 
 EXPORT int munmap(void *address, size_t length) {
     struct unmapping u = {.call = munmap_next, .address = address, .length = length};

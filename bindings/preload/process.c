@@ -38,7 +38,7 @@ NOINLINE static void tell_of_each(enum dyad_op op) {
         if (writer && !(writer->file & LEAVING) &&
             !(op == DYAD_OP_RELEASE && survives_exec(writer->file)) &&
             locate_mapping(writer, path) && dyad_stub_roles(&stub, path))
-            tell(op, DYAD_FLAG_WRITE | DYAD_FLAG_MAPPED, path);
+            tell(op, DYAD_FLAG_WRITE, path);
     }
 }
 

@@ -28,7 +28,6 @@ int stat_at(int dirfd, const char *path, struct stat *status, int flags) {
                               (struct query){.buffer = status, .flags = flags});
 }
 
-#if __GLIBC_PREREQ(2, 33)
 EXPORT int stat(const char *path, struct stat *status) { return stat_at(AT_FDCWD, path, status, 0); }
 ALIAS(stat64, stat);
 
@@ -41,7 +40,6 @@ EXPORT int fstatat(int dirfd, const char *path, struct stat *status, int flags) 
     return stat_at(dirfd, path, status, flags);
 }
 ALIAS(fstatat64, fstatat);
-#endif
 
 /* What programs built before glibc 2.33 call. There is one layout on 64-bit systems. */
 EXPORT int __fxstatat(int layout, int dirfd, const char *path, struct stat *status, int flags) {

@@ -170,7 +170,7 @@ NOINLINE static int close_writer(int fd, struct writer *writer, int (*closer)(vo
     uint32_t flags = !named ? DYAD_FLAG_FAILED : result < 0 ? DYAD_FLAG_ABANDON : 0;
     int error = tell(DYAD_OP_RELEASE, flags, path);
     errno = saved;
-    return error && result >= 0 ? fail(error) : result;
+    return error && result >= 0 ? fail(error == ECONNREFUSED ? EIO : error) : result;
 }
 
 int close_with(int fd, int (*closer)(void *), void *context) {
