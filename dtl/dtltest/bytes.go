@@ -28,9 +28,9 @@ func boundaries(limit int64) []int64 {
 func (s *suite) sizes(t *testing.T) {
 	p := s.pair(t, longTimeout)
 	sizes := boundaries(16 * mib)
-	// A back end's own header shares the first page with the reply.
-	for size := int64(4*kib - 160); size < 4*kib; size++ {
-		sizes = append(sizes, size)
+	// A back end's own header shares a message buffer with the reply.
+	for size := range int64(320) {
+		sizes = append(sizes, 4*kib-size, 8*kib-size)
 	}
 	var total int64
 	for _, size := range sizes {

@@ -43,12 +43,13 @@ func Backend() dtl.Backend {
 
 // fabric is one Margo instance.
 type fabric struct {
-	config   dtl.Config
-	receive  func(rma.Inbound)
-	instance *C.instance
-	margo    C.margo_instance_id
-	addr     string
-	peers    rma.Peers[C.hg_addr_t]
+	config    dtl.Config
+	receive   func(rma.Inbound)
+	instance  *C.instance
+	margo     C.margo_instance_id
+	addr      string
+	maxAnswer int
+	peers     rma.Peers[C.hg_addr_t]
 
 	unanswered atomic.Bool // an operation was given up
 
@@ -72,12 +73,20 @@ func check(doing string, status C.hg_return_t) error {
 	return fmt.Errorf("could not %s through Margo: %s", doing, C.GoString(C.HG_Error_to_string(status)))
 }
 
+const (
+	// eagerAnswer is the size of Mercury's buffers for answers, where it can
+	// be chosen. It sets aside 1,024 of them.
+	eagerAnswer = 8000
+	// framing is room for what Margo and hg_proc_payload add to a message.
+	framing = 32
+)
+
 // margoConfig is in JSON, and not Mercury's own struct, because only then
 // does Margo choose the job's authorization key on Slingshot.
 func margoConfig(config dtl.Config) string {
 	mercury := map[string]any{
 		"na_no_block":          config.Spin,
-		"na_max_expected_size": rma.MaxMessage + 512, // an answer then needs no second step
+		"na_max_expected_size": eagerAnswer,
 		"request_post_init":    32,
 		"request_post_incr":    32,
 		"log_level":            "error",
@@ -118,6 +127,7 @@ func open(config dtl.Config, receive func(rma.Inbound)) (*fabric, error) {
 		return nil, fmt.Errorf("cannot open %q with Margo; it has %s", address, strings.Join(protocols(), ", "))
 	}
 	f.margo = C.instance_margo(f.instance)
+	f.maxAnswer = min(int(C.HG_Class_get_output_eager_size(C.margo_get_class(f.margo)))-framing, rma.MaxMessage)
 	if f.addr, err = f.ownAddress(); err == nil {
 		f.wakeup, err = rma.NewWakeup(f.eventfd)
 	}
@@ -145,6 +155,10 @@ func (f *fabric) ownAddress() (string, error) {
 }
 
 func (f *fabric) Addr() string { return f.addr }
+
+// MaxAnswer keeps answers off Mercury's overflow path, whose acknowledgements
+// can be taken for answers when two nodes call each other.
+func (f *fabric) MaxAnswer() int { return f.maxAnswer }
 
 func (f *fabric) Held() int { return int(C.instance_underway(f.instance)) }
 

@@ -21,7 +21,11 @@ const defaultProtocol = "ofi+tcp"
 // setDefaults sets variables that libfabric reads once, as it starts, unless
 // the user has.
 func setDefaults() {
-	for name, value := range map[string]string{} {
+	for name, value := range map[string]string{
+		// libfabric's own sizes cost 100 MiB for each rail over TCP.
+		"FI_OFI_RXM_BUFFER_SIZE": "8192",
+		"FI_OFI_RXM_MSG_RX_SIZE": "128",
+	} {
 		if _, set := os.LookupEnv(name); !set {
 			_ = os.Setenv(name, value)
 		}

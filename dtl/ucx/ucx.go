@@ -129,6 +129,8 @@ func (f *fabric) workerAddress(flags C.uint32_t) ([]byte, error) {
 
 func (f *fabric) Addr() string { return f.addr }
 
+func (f *fabric) MaxAnswer() int { return rma.MaxMessage }
+
 func (f *fabric) Held() int {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -28,6 +28,8 @@ var ErrTimeout = errors.New("the peer made no progress")
 // returns once ctx ends or Config.Timeout has passed, and keeps no slice.
 type Fabric interface {
 	Addr() string
+	// MaxAnswer is the longest answer that it sends well, at most MaxMessage.
+	MaxAnswer() int
 	// Call sends message to peer and passes its answer to use.
 	Call(ctx context.Context, peer string, message []byte, use func(answer []byte) error) error
 	// Get copies n bytes from the peer's buffer with that key. After an

@@ -142,15 +142,16 @@ func (d *download) deliver(ctx context.Context, p *piece) error {
 		return p.err
 	}
 	// One side had no buffer to spare.
-	for at, end := p.at, p.at+int64(p.n); at < end; at += maxInline {
-		n := int(min(end-at, maxInline))
+	for at, end := p.at, p.at+int64(p.n); at < end; {
+		n := int(end - at)
 		err := d.call(ctx, message{code: opRead, at: at, n: n}, func(answer message) error {
 			if err := succeeded(answer); err != nil {
 				return err
 			}
-			if len(answer.body) != n {
+			if len(answer.body) == 0 || len(answer.body) > n {
 				return errMalformed
 			}
+			at += int64(len(answer.body))
 			return write(d.dst, answer.body)
 		})
 		if err != nil {

@@ -23,7 +23,7 @@ type code uint8
 
 const (
 	opOpen   code = iota + 1 // body: the request
-	opRead                   // answer with a range
+	opRead                   // answer with a range, or as much of it as fits
 	opPush                   // body: the key of the buffer to write a range to
 	opBorrow                 // answer with the key of a buffer that holds a range
 	opReturn                 // that buffer has been read
@@ -98,4 +98,10 @@ func parse(p []byte) (message, error) {
 		return message{}, fmt.Errorf("%w: %d bytes at %d", errMalformed, n, at)
 	}
 	return message{code(p[1]), binary.LittleEndian.Uint64(p[2:]), binary.LittleEndian.Uint64(p[10:]), at, int(n), p[headerSize:]}, nil
+}
+
+// stamp gives an encoded answer the ticket of its call.
+func stamp(answer []byte, ticket uint64) []byte {
+	binary.LittleEndian.PutUint64(answer[2:], ticket)
+	return answer
 }

@@ -13,8 +13,9 @@ const (
 	window = 4
 	// poolSize bounds the buffers of each role.
 	poolSize = 10
-	// poolWait is how long a caller waits for a buffer before it does without.
-	poolWait = 50 * time.Millisecond
+	// A caller does without a buffer once it has waited for poolWait, or none
+	// has come back for poolStall.
+	poolWait, poolStall = 300 * time.Millisecond, 50 * time.Millisecond
 )
 
 // pool registers buffers as they are first needed. It hands out the one used
@@ -54,16 +55,18 @@ func (p *pool) place(ctx context.Context, patient bool) (buffer Buffer, ok bool)
 		}
 		return buffer, true
 	}
-	if !patient || time.Since(p.moved) > poolWait {
+	if !patient || time.Since(p.moved) > poolStall {
 		return nil, false
 	}
 	turn := make(chan Buffer, 1)
 	p.waiters = append(p.waiters, turn)
-	p.mu.Unlock()
-	buffer, err := Await(ctx, poolWait, turn)
-	p.mu.Lock()
-	if err == nil {
-		return buffer, true
+	for start := time.Now(); ctx.Err() == nil && time.Since(start) < poolWait && time.Since(p.moved) <= poolStall; {
+		p.mu.Unlock()
+		buffer, err := Await(ctx, poolStall, turn)
+		p.mu.Lock()
+		if err == nil {
+			return buffer, true
+		}
 	}
 	if i := slices.Index(p.waiters, turn); i >= 0 {
 		p.waiters = slices.Delete(p.waiters, i, i+1)

@@ -23,28 +23,30 @@ func (t *transport) receive(in Inbound) {
 		select {
 		case <-t.ready:
 		case <-t.ctx.Done():
+			if t.fabric == nil { // it failed to open
+				return
+			}
 		}
 		space := t.scratch.Get().(*scratch)
 		defer t.scratch.Put(space)
 		m, err := parse(in.Message())
-		switch space.ticket = m.ticket; {
+		var answer []byte
+		switch {
 		case err != nil:
 			t.config.Log.Warn().Err(err).Msg("refused a peer's call")
-			in.Answer(t.ctx, space.status(statusMalformed))
+			answer = space.status(statusMalformed)
 		case m.code != opOpen:
-			in.Answer(t.ctx, t.servePiece(in, m, space))
+			answer = t.servePiece(in, m, space)
 		case calls > maxCalls:
-			in.Answer(t.ctx, space.status(statusBusy))
+			answer = space.status(statusBusy)
 		default:
-			in.Answer(t.ctx, t.serveOpen(m.body, space))
+			answer = t.serveOpen(m.body, space)
 		}
+		in.Answer(t.ctx, stamp(answer, m.ticket))
 	}()
 }
 
-func (s *scratch) encode(m message) []byte {
-	m.ticket = s.ticket
-	return m.appendTo(s.bytes[:0])
-}
+func (s *scratch) encode(m message) []byte { return m.appendTo(s.bytes[:0]) }
 
 func (s *scratch) status(c code) []byte { return s.encode(message{code: c}) }
 
@@ -57,6 +59,8 @@ func (s *scratch) inline(reply *dtl.Reply, at int64, n int) (answer []byte, sent
 	return answer, n
 }
 
+func (t *transport) inlineLimit() int { return t.fabric.MaxAnswer() - headerSize }
+
 func (t *transport) serveOpen(request []byte, space *scratch) []byte {
 	reply := &space.reply
 	if t.config.Handler == nil || len(request) > dtl.MaxRequest || t.config.Handler(t.ctx, request, reply) != nil {
@@ -66,7 +70,7 @@ func (t *transport) serveOpen(request []byte, space *scratch) []byte {
 		}
 		return space.status(statusRefused)
 	}
-	if size := reply.Size(); size <= maxInline {
+	if size := reply.Size(); size <= int64(t.inlineLimit()) {
 		answer, sent := space.inline(reply, 0, int(size))
 		reply.Finish(int64(sent))
 		return answer
@@ -93,8 +97,8 @@ func (t *transport) servePiece(in Inbound, m message, space *scratch) (answer []
 	switch {
 	case m.code == opClose:
 		return space.status(statusOK)
-	case m.code == opRead && m.n <= maxInline:
-		answer, sent = space.inline(&s.reply, m.at, m.n)
+	case m.code == opRead:
+		answer, sent = space.inline(&s.reply, m.at, min(m.n, t.inlineLimit()))
 		return answer
 	case m.code == opReturn:
 		l, ok := t.recall(s, m.at)

@@ -33,9 +33,8 @@ type transport struct {
 
 // scratch is memory for one answer.
 type scratch struct {
-	bytes  []byte
-	ticket uint64 // of the call
-	reply  dtl.Reply
+	bytes []byte
+	reply dtl.Reply
 }
 
 // Open makes a Transport that moves bytes in the faster direction unless
