@@ -100,7 +100,7 @@ func (a *appender) begin(ctx context.Context) (uint64, error) {
 
 // roll opens the next segment. Nothing is lost if it fails: this one grows
 // until another writer's turn.
-func (a *appender) roll(ctx context.Context) error {
+func (a *appender) roll(ctx context.Context, heard *follower) error {
 	id := a.id.Load()
 	var top directory
 	err := a.store.lookup(ctx, a.namespace, ".", flagReadDir, &top)
@@ -110,7 +110,7 @@ func (a *appender) roll(ctx context.Context) error {
 		if !ok {
 			return errDamaged
 		}
-		err = a.store.compete(ctx, a.namespace, rolling(id, open, previous)...)
+		err = a.store.compete(ctx, a.namespace, rolling(id, open, previous, heard.packed(id, open-1))...)
 	}
 	if overtaken(err) {
 		return nil

@@ -100,10 +100,10 @@ func (s store) loadDirectory(ctx context.Context, ref string) (directory, error)
 	return stored.Data, err
 }
 
-// value is a stored value, in the pieces that were appended to it: either one
-// that lies in the directory itself, or blobs.
+// value is a stored value, in the pieces that were appended to it: either at
+// hand or in blobs.
 type value struct {
-	inline []byte
+	inline [][]byte
 	refs   []string
 }
 
@@ -112,7 +112,8 @@ func (d directory) value(name string) (v value, err error) {
 	switch entry := d[name]; entry.Type {
 	case "":
 	case "val":
-		err = json.Unmarshal(entry.Data, &v.inline)
+		v.inline = make([][]byte, 1)
+		err = json.Unmarshal(entry.Data, &v.inline[0])
 	case "valref":
 		err = json.Unmarshal(entry.Data, &v.refs)
 	default:
@@ -121,17 +122,12 @@ func (d directory) value(name string) (v value, err error) {
 	return v, err
 }
 
-func (v value) count() int {
-	if v.inline != nil {
-		return 1
-	}
-	return len(v.refs)
-}
+func (v value) count() int { return len(v.inline) + len(v.refs) }
 
 // pieces returns those of v from first up to end.
 func (s store) pieces(ctx context.Context, v value, first, end int) ([][]byte, error) {
 	if v.inline != nil {
-		return [][]byte{v.inline}[first:end], nil
+		return v.inline[first:end], nil
 	}
 	return s.load(ctx, v.refs[first:end]...)
 }

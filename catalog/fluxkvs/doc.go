@@ -8,7 +8,8 @@
 //	id.ID       a random number: the log's epoch and lineage
 //	head        a link to the open segment
 //	sN.batches  the open segment and the one before it, a blob for each batch
-//	old.X.X…    older segments, in a 16-way tree by number
+//	old.X.X…    older segments, in a 16-way tree by number; beside its
+//	            "batches" each may have "packed", the same in one blob
 //	ID, probe   what makes a commit fail unless the log is ID (see require)
 //
 // Writers append through the link, so they need not know which segment is open

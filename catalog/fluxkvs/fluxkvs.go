@@ -96,20 +96,20 @@ func (k *kvs) Append(ctx context.Context, name string, batch []byte) error {
 	}
 	due, err := space.appender.add(ctx, batch)
 	if due {
-		k.startRoll(&space.appender)
+		k.startRoll(space)
 	}
 	return describe(name, err)
 }
 
-func (k *kvs) startRoll(a *appender) {
+func (k *kvs) startRoll(space *namespace) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.closed {
 		return
 	}
 	k.rolls.Go(func() {
-		if err := a.roll(context.Background()); err != nil && !errors.Is(err, flux.ErrClosed) {
-			k.log.Warn().Err(describe(a.namespace, err)).Msg("cannot start a new segment of the catalog")
+		if err := space.appender.roll(context.Background(), &space.follower); err != nil && !errors.Is(err, flux.ErrClosed) {
+			k.log.Warn().Err(describe(space.appender.namespace, err)).Msg("cannot start a new segment of the catalog")
 		}
 	})
 }

@@ -141,6 +141,9 @@ func TestWhatACommitRewritesStaysSmall(t *testing.T) {
 		want = append(want, fmt.Appendf(nil, "%060d", i))
 		must(t, node.Append(ctx, "long", want[i]))
 		node.(*kvs).rolls.Wait()
+		if i == batches/2 { // from here on, segments are also packed
+			must(t, (&catalogtest.Reader{Catalog: node, Namespace: "long"}).Follow(ctx, i))
+		}
 	}
 	space, err := node.(*kvs).namespace("long")
 	must(t, err)
@@ -151,11 +154,14 @@ func TestWhatACommitRewritesStaysSmall(t *testing.T) {
 	if len(view.top) > 7 || open.count() > segmentLength {
 		t.Errorf("the root has %d keys and the open segment %d batches", len(view.top), open.count())
 	}
+	if old, err := view.segment(ctx, view.open-2); err != nil || len(old.inline) != segmentLength {
+		t.Errorf("the last archived segment is not packed: %v", err)
+	}
 	reader := &catalogtest.Reader{Catalog: node, Namespace: "long"}
 	must(t, reader.CatchUp(ctx))
 	must(t, reader.Check(want...))
 
-	late := rolling(view.id, 2, view.top[segmentKey(view.open)])
+	late := rolling(view.id, 2, view.top[segmentKey(view.open)], nil)
 	if err := space.appender.store.commit(ctx, "long", late...); !overtaken(err) {
 		t.Errorf("a late roll gives %v", err)
 	}
@@ -201,6 +207,20 @@ func FuzzEvent(f *testing.F) {
 				t.Fatalf("the tail is %+v", end)
 			}
 			last = batch.End
+		}
+	})
+}
+
+func FuzzUnpack(f *testing.F) {
+	f.Add(pack(pack(nil, []byte("a")), []byte("bc")))
+	f.Fuzz(func(t *testing.T, packed []byte) {
+		batches, ok := unpack(packed)
+		var again []byte
+		for _, batch := range batches {
+			again = pack(again, batch)
+		}
+		if ok && !slices.Equal(again, packed) {
+			t.Errorf("%q became %q", packed, again)
 		}
 	})
 }

@@ -177,3 +177,19 @@ func (f *follower) await(ctx context.Context, from catalog.Cursor) (catalog.Page
 		}
 	}
 }
+
+// packed returns a closed segment in one piece, if this node has heard it all.
+// Nodes that join late then need one load for it instead of one for each batch.
+func (f *follower) packed(id uint64, segment uint32) (packed []byte) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	start, end := offsetOf(segment, 0), offsetOf(segment+1, 0)
+	if t := f.tail; t != nil && t.id == id && t.since <= start && t.end >= end {
+		for _, batch := range t.recent {
+			if start < batch.End && batch.End < end {
+				packed = pack(packed, batch.Data)
+			}
+		}
+	}
+	return packed
+}

@@ -4,6 +4,7 @@ package fluxkvs
 
 import (
 	"encoding/base64"
+	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"strconv"
@@ -20,6 +21,7 @@ const (
 	segmentPrefix = prefix + "s"
 	notePrefix    = prefix + "note-"
 	batchesName   = "batches"
+	packedName    = "packed"
 	appendKey     = headKey + "." + batchesName
 
 	// maxNoted bounds the batches that travel to every broker in a key's name.
@@ -77,10 +79,30 @@ func appending(id uint64, batch []byte) []operation {
 
 // rolling closes the open segment and archives the one before it, which can no
 // longer change. Its place in the archive lets only one writer do so.
-func rolling(id uint64, open uint32, previous object) []operation {
+func rolling(id uint64, open uint32, previous object, packed []byte) []operation {
 	place := strings.Join(archivePath(open-1), ".")
-	return require(id, claim(place), operation{Key: place, Object: &previous}, unlink(segmentKey(open-1)),
+	operations := require(id, claim(place), operation{Key: place, Object: &previous}, unlink(segmentKey(open-1)),
 		mkdir(segmentKey(open+1)), link(headKey, segmentKey(open+1)))
+	if len(packed) > 0 {
+		operations = append(operations, put(place+"."+packedName, packed))
+	}
+	return operations
+}
+
+// pack adds a batch, behind its length, to a segment's packed form.
+func pack(packed, batch []byte) []byte {
+	return append(binary.LittleEndian.AppendUint16(packed, uint16(len(batch))), batch...)
+}
+
+func unpack(packed []byte) (batches [][]byte, ok bool) {
+	for len(packed) > 2 {
+		end := 2 + int(binary.LittleEndian.Uint16(packed))
+		if end > len(packed) {
+			return nil, false
+		}
+		batches, packed = append(batches, packed[2:end:end]), packed[end:]
+	}
+	return batches, len(packed) == 0
 }
 
 // noteKey is unique, because the KVS merges commits and lists each key once.

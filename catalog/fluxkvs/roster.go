@@ -8,6 +8,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -82,7 +83,7 @@ func (k *kvs) Members(ctx context.Context) (map[string][]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		cards[string(node)] = card.inline
+		cards[string(node)] = slices.Concat(card.inline...)
 		for _, ref := range card.refs {
 			nodes, refs = append(nodes, string(node)), append(refs, ref)
 		}

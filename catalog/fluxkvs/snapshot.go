@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"dyad/catalog"
@@ -91,7 +92,23 @@ func (s *snapshot) segment(ctx context.Context, number uint32) (value, error) {
 	if err != nil {
 		return value{}, err
 	}
-	return dir.value(batchesName)
+	batches, err := dir.value(batchesName)
+	if _, ok := dir[packedName]; !ok || err != nil {
+		return batches, err
+	}
+	packed, err := dir.value(packedName)
+	if err != nil {
+		return value{}, err
+	}
+	blobs, err := s.store.pieces(ctx, packed, 0, packed.count())
+	if err != nil {
+		return value{}, err
+	}
+	unpacked, ok := unpack(slices.Concat(blobs...))
+	if !ok || len(unpacked) != batches.count() {
+		return value{}, errDamaged
+	}
+	return value{inline: unpacked}, nil
 }
 
 // end returns the offset at which the next batch will start.
