@@ -22,8 +22,9 @@ const idlePause = 20 * time.Millisecond
 type Observer interface {
 	// Applied reports an entry that changed a name.
 	Applied(Entry)
-	// Rebuilt reports that the log has been read from its start.
-	Rebuilt(lineage uint64)
+	// Rebuilt reports that the log has been read from its start. Entries of
+	// this node up to version sent should be in it; later ones may be to come.
+	Rebuilt(lineage, sent uint64)
 }
 
 // Counters count calls to the catalog.
@@ -176,6 +177,7 @@ func (m *Mirror) absorb(ctx context.Context, page catalog.Page) error {
 
 // rebuild reads the whole log aside, so that no caller sees time run backwards.
 func (m *Mirror) rebuild(ctx context.Context) error {
+	sent := m.outbox.sentVersion.Load()
 	fresh, cursor, page := newView(), catalog.Cursor{}, catalog.Page{More: true}
 	for page.More {
 		var err error
@@ -194,7 +196,7 @@ func (m *Mirror) rebuild(ctx context.Context) error {
 	m.mu.Lock()
 	m.view, m.cursor, m.built = fresh, cursor, true
 	m.mu.Unlock()
-	m.Observer.Rebuilt(page.Lineage)
+	m.Observer.Rebuilt(page.Lineage, sent)
 	m.WakeAll()
 	return nil
 }

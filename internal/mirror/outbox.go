@@ -26,7 +26,8 @@ type outbox struct {
 	// sending is held by the one caller that appends for all.
 	sending chan struct{}
 	posted  chan struct{}
-	sent    atomic.Uint64
+	// sent is the newest Ticket that the catalog has, sentVersion its version.
+	sent, sentVersion atomic.Uint64
 
 	mu      sync.Mutex
 	batches []batch
@@ -36,8 +37,9 @@ type outbox struct {
 }
 
 type batch struct {
-	data []byte
-	last Ticket
+	data    []byte
+	last    Ticket
+	version uint64
 }
 
 func (o *outbox) init() { o.sending, o.posted = make(chan struct{}, 1), make(chan struct{}, 1) }
@@ -53,7 +55,7 @@ func (m *Mirror) Queue(e Entry) Ticket {
 	}
 	o.queued++
 	last := &o.batches[len(o.batches)-1]
-	last.data, last.last = e.Append(last.data), o.queued
+	last.data, last.last, last.version = e.Append(last.data), o.queued, max(last.version, e.Version)
 	return o.queued
 }
 
@@ -120,6 +122,7 @@ func (m *Mirror) sendUpTo(ctx context.Context, t Ticket, deadline time.Time) err
 		o.batches[0] = batch{}
 		o.batches = o.batches[1:]
 		o.mu.Unlock()
+		o.sentVersion.Store(max(next.version, o.sentVersion.Load()))
 		o.sent.Store(uint64(next.last))
 	}
 	return nil

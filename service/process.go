@@ -1,0 +1,86 @@
+package service
+
+import (
+	"errors"
+	"maps"
+	"slices"
+
+	"dyad/internal/proc"
+)
+
+// process is a program that has written a managed file, watched until it ends.
+type process struct {
+	drafts map[*draft]struct{} // under Service.mu
+	// gone is closed when its end has been dealt with.
+	gone chan struct{}
+}
+
+func (s *Service) attach(pid int, d *draft) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := s.processes[pid]
+	if p == nil {
+		p = &process{map[*draft]struct{}{}, make(chan struct{})}
+		s.processes[pid] = p
+		// A process in another pid namespace shows as 0, and cannot be watched.
+		if pid > 0 && !s.closed {
+			handle := proc.Open(pid)
+			s.running.Go(func() { s.watch(pid, p, handle) })
+		}
+	}
+	p.drafts[d] = struct{}{}
+}
+
+func (s *Service) detach(pid int, d *draft) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if p := s.processes[pid]; p != nil {
+		delete(p.drafts, d)
+	}
+}
+
+func (s *Service) watch(pid int, p *process, handle proc.Handle) {
+	defer close(p.gone)
+	ending, err := handle.Wait(s.ctx)
+	if err != nil {
+		return
+	}
+	for _, d := range s.draftsOf(pid) {
+		d.locked(func() { d.report(d.holderEnded(pid, ending)) })
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.processes, pid)
+}
+
+func (s *Service) draftsOf(pid int) []*draft {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if p := s.processes[pid]; p != nil {
+		return slices.Collect(maps.Keys(p.drafts))
+	}
+	return nil
+}
+
+// exited handles a process's own word that it is ending.
+func (s *Service) exited(pid int, ending proc.Ending) error {
+	var errs []error
+	async := map[*space]bool{}
+	for _, d := range s.draftsOf(pid) {
+		d.locked(func() {
+			at := d.place.Load()
+			if h := d.holds[pid]; h != nil {
+				h.unproven = false
+			}
+			if err := d.holderEnded(pid, ending); err != nil {
+				errs = append(errs, describe(at.path(at.name), err))
+			}
+			was, seen := async[at.space]
+			async[at.space] = d.async && (was || !seen)
+		})
+	}
+	for sp, async := range async {
+		errs = append(errs, sp.commit(async))
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,174 @@
+package service
+
+import (
+	"errors"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"dyad/internal/checksum"
+	"dyad/internal/disk"
+	"dyad/internal/ledger"
+	"dyad/internal/mirror"
+	"dyad/internal/settings"
+)
+
+// publish makes an open file, which stamp describes, the newest version of a
+// name, unless it is that already. The caller holds the name's lock, and sees
+// to it that the queued entry is sent.
+func (st *store) publish(name string, fd int, stamp disk.Stamp, d *draft) error {
+	began, old := time.Now(), st.Get(name)
+	r := ledger.Record{State: ledger.Original}
+	r.SetStamp(stamp)
+	if d.fsync {
+		if err := unix.Fsync(fd); err != nil {
+			return diskFailure("sync it", err)
+		}
+	}
+	written := d.truncated.Load() || d.mapped.Load() || d.suspect
+	if !written && stamp.SameBytes(d.earlier.Stamp()) && d.earlier.Flags&ledger.Summed != 0 {
+		r.Sum, r.Flags = d.earlier.Sum, ledger.Summed
+	} else if !st.svc.NoChecksum {
+		sum, err := checksum.File(fd, stamp.Size)
+		if now, _ := disk.Fstat(fd); now != stamp {
+			return errMovedOn
+		} else if err != nil {
+			return diskFailure("read it to publish it", err)
+		}
+		r.Sum, r.Flags = sum, ledger.Summed
+	}
+	if old.State != ledger.Unpublished && old.Matches(stamp) && r.Flags&old.Flags&ledger.Summed != 0 && r.Sum == old.Sum {
+		return nil
+	}
+	err := st.enter(name, r)
+	st.svc.metrics.publishTime.Observe(time.Since(began).Seconds())
+	return err
+}
+
+// enter gives a record its version, and queues its entry once the ledger has it.
+func (st *store) enter(name string, r ledger.Record) error {
+	current, _ := st.space.Lookup(name)
+	r.Version = st.svc.nextVersion(max(current.Version, st.Get(name).Version, st.space.Withdrawn(name)))
+	e, err := st.entry(name, r)
+	if err == nil {
+		err = st.Put(name, r)
+	}
+	if err != nil {
+		return diskFailure("publish it", err)
+	}
+	st.space.Queue(e)
+	st.svc.metrics.filesPublished.Add(1)
+	st.mu.Lock()
+	delete(st.strays, name)
+	st.mu.Unlock()
+	return nil
+}
+
+// linkTarget reads a link, and makes an absolute target in this directory
+// relative, since other nodes have the directory elsewhere.
+func (st *store) linkTarget(name string) (target string, inside bool, err error) {
+	if target, err = disk.Readlink(st.path(name)); err != nil {
+		return "", false, err
+	}
+	if filepath.IsAbs(target) {
+		dir, base := filepath.Split(target)
+		if dir, err = settings.RealPath(dir); err != nil {
+			return "", false, err
+		}
+		target = filepath.Join(dir, base)
+		if _, ok := settings.Below(st.Root, target); ok {
+			target, err = filepath.Rel(filepath.Dir(st.path(name)), target)
+		}
+	}
+	return target, mirror.LinkStaysInside(name, target), err
+}
+
+// publishLink publishes a link that stays inside the directory. Any other
+// stays local, and what the name was before is withdrawn.
+func (st *store) publishLink(name string) error {
+	stamp, err := disk.Lstat(st.path(name))
+	r := st.Get(name)
+	if err != nil || r.State != ledger.Unpublished && r.Matches(stamp) {
+		return nil
+	}
+	if _, inside, err := st.linkTarget(name); err != nil || !inside {
+		return st.forget(name, false)
+	}
+	r = ledger.Record{State: ledger.Original}
+	r.SetStamp(stamp)
+	return st.enter(name, r)
+}
+
+// forget drops the record of a file that has gone, and withdraws the name if
+// this node owns it, or if evenCopy is set.
+func (st *store) forget(name string, evenCopy bool) error {
+	r := st.Get(name)
+	next := ledger.Record{}
+	if r.State == ledger.Withdrawn {
+		next = ledger.Record{State: r.State, Version: r.Version}
+	} else if r.State == ledger.Original || evenCopy && r.Version != 0 {
+		next = ledger.Record{State: ledger.Withdrawn, Version: st.svc.nextVersion(r.Version)}
+	}
+	if err := st.Put(name, next); err != nil {
+		return diskFailure("withdraw it", err)
+	}
+	if next.Version != 0 && r.State != ledger.Withdrawn {
+		st.space.Queue(mirror.Entry{Item: mirror.Item{Kind: mirror.Withdraw, Version: next.Version}, Name: name, Ref: r.Version})
+	}
+	st.mu.Lock()
+	delete(st.strays, name)
+	st.mu.Unlock()
+	return nil
+}
+
+// stray is an original that was changed behind the service's back.
+type stray struct {
+	stamp disk.Stamp
+	since time.Time
+}
+
+// recheck looks at a file of this node's that no longer matches its record.
+// One that is gone is withdrawn. One that only got another link is as good as
+// before; any other is not served until it is published again.
+func (st *store) recheck(name string) {
+	st.lock(name)
+	defer st.unlock(name)
+	r := st.Get(name)
+	if !r.Owned() || st.draft(name) != nil {
+		return
+	}
+	fd, stamp, err := disk.OpenToRead(st.path(name))
+	if errors.Is(err, unix.ELOOP) {
+		if stamp, _ = disk.Lstat(st.path(name)); r.Stamp().IsLink() && r.Matches(stamp) {
+			return
+		}
+	}
+	if err == nil {
+		defer unix.Close(fd)
+	}
+	if isAbsent(err) || errors.Is(err, unix.ELOOP) || err == nil && (!stamp.IsRegular() || r.State == ledger.Loaded && !r.Matches(stamp)) {
+		_ = st.forget(name, false)
+		return
+	}
+	st.mu.Lock()
+	known := st.strays[name].stamp == stamp
+	st.mu.Unlock()
+	if err != nil || known || r.Matches(stamp) {
+		return
+	}
+	same := stamp.SameBytes(r.Stamp())
+	if r.Flags&ledger.Summed != 0 && stamp.Size == r.Size {
+		sum, err := checksum.File(fd, stamp.Size)
+		same = err == nil && sum == r.Sum
+	}
+	if same {
+		r.SetStamp(stamp)
+		st.put(name, r)
+	}
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if delete(st.strays, name); !same {
+		st.strays[name] = stray{stamp, time.Now()}
+	}
+}

@@ -1,0 +1,184 @@
+package service
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"dyad/internal/local"
+)
+
+// sessionBuffer holds a usual request; a waiter keeps no more than this.
+const sessionBuffer = 512
+
+// longAgo is a deadline that has passed.
+var longAgo = time.Unix(1, 0)
+
+// session is one connection of a program, served by one goroutine.
+type session struct {
+	svc     *Service
+	conn    *net.UnixConn
+	pid     int
+	refusal error
+	program *program
+	in      []byte
+	filled  int
+	pinned  *pin
+	woken   atomic.Bool
+	// waiting is what the program waits for, for `dyad status`.
+	waiting atomic.Pointer[local.Stayed]
+
+	sending sync.Mutex
+	out     []byte
+}
+
+func newSession(svc *Service, conn *net.UnixConn, pid int) *session {
+	return &session{svc: svc, conn: conn, pid: pid, in: make([]byte, sessionBuffer)}
+}
+
+func (s *session) run() {
+	defer func() {
+		s.conn.Close()
+		s.svc.cache.unpin(&s.pinned)
+		s.svc.mu.Lock()
+		delete(s.svc.sessions, s)
+		s.svc.mu.Unlock()
+	}()
+	for s.svc.ctx.Err() == nil {
+		req, size, err := s.readRequest()
+		if err != nil {
+			if s.filled > 0 {
+				s.svc.Log.Warn().Err(err).Int("pid", s.pid).Msg("dropped a program that sent a cut or oversized request")
+			}
+			return
+		}
+		s.svc.cache.unpin(&s.pinned)
+		if s.answer(&req) != nil || s.program == nil {
+			return
+		}
+		if s.filled = copy(s.in, s.in[size:s.filled]); len(s.in) > sessionBuffer && s.filled <= sessionBuffer {
+			s.in = slices.Clone(s.in[:sessionBuffer])
+		}
+	}
+}
+
+func (s *session) readRequest() (req local.Request, size int, err error) {
+	if err = s.fill(local.RequestHeader); err == nil {
+		size, err = local.RequestSize(s.in)
+	}
+	if err == nil {
+		err = s.fill(size)
+	}
+	if err != nil {
+		return req, 0, err
+	}
+	return local.ParseRequest(s.in[:size]), size, nil
+}
+
+func (s *session) fill(size int) error {
+	if size > len(s.in) {
+		s.in = append(s.in, make([]byte, size-len(s.in))...)
+	}
+	if s.filled >= size {
+		return nil
+	}
+	n, err := io.ReadAtLeast(s.conn, s.in[s.filled:], size-s.filled)
+	s.filled += n
+	return err
+}
+
+// result is what a request's DONE frame carries.
+type result struct {
+	local.Reply
+	ghost *ghost
+}
+
+func (s *session) answer(req *local.Request) error {
+	var res result
+	err := s.dispatch(req, &res)
+	if errors.Is(err, errHungUp) {
+		return err
+	}
+	if err != nil {
+		if s.svc.ctx.Err() != nil {
+			err = errStopped
+		}
+		failure := describe(req.Path, err)
+		if failure.Text != "" {
+			s.svc.Log.Warn().Int("pid", s.pid).Msg(failure.Text)
+		}
+		res.Reply = local.Reply{Errno: failure.Errno, Payload: []byte(failure.Text)}
+	}
+	s.svc.Log.Debug().Int("pid", s.pid).Uint16("op", uint16(req.Op)).Uint32("flags", uint32(req.Flags)).
+		Str("path", req.Path).Int("errno", int(res.Errno)).Msg("request")
+	if res.ghost != nil {
+		defer unix.Close(res.ghost.fd)
+		res.Outcome |= local.Ghost
+		_, _, err := s.conn.WriteMsgUnix(res.AppendHeader(nil), unix.UnixRights(res.ghost.fd), nil)
+		return err
+	}
+	return s.send(&res.Reply)
+}
+
+// send writes a frame. Workers of one request may call it at once.
+func (s *session) send(reply *local.Reply) (err error) {
+	s.sending.Lock()
+	defer s.sending.Unlock()
+	s.out = reply.AppendHeader(s.out[:0])
+	if len(reply.Payload) <= sessionBuffer {
+		s.out = append(s.out, reply.Payload...)
+		_, err = s.conn.Write(s.out)
+	} else {
+		_, err = (&net.Buffers{s.out, reply.Payload}).WriteTo(s.conn)
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", errHungUp, err)
+	}
+	return nil
+}
+
+// sendData sends a payload of any size in DATA frames.
+func (s *session) sendData(payload []byte) error {
+	for piece := range slices.Chunk(payload, local.MaxPayload) {
+		if err := s.send(&local.Reply{Kind: local.Data, Payload: piece}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// pause waits in a read of the connection, so that one goroutine notices both
+// a wake and a program that has gone.
+func (s *session) pause(until time.Time) error {
+	_ = s.conn.SetReadDeadline(until)
+	if !s.woken.Swap(false) && s.svc.ctx.Err() == nil {
+		var probe [1]byte
+		if _, err := s.conn.Read(probe[:]); !errors.Is(err, os.ErrDeadlineExceeded) {
+			return errHungUp
+		}
+		s.woken.Store(false)
+	}
+	return nil
+}
+
+func (s *session) wake() {
+	s.woken.Store(true)
+	_ = s.conn.SetReadDeadline(longAgo)
+}
+
+// resume undoes pause, once no wake can come.
+func (s *session) resume() { _ = s.conn.SetReadDeadline(time.Time{}) }
+
+// dismiss lets the session say why its request ends, and no more.
+func (s *session) dismiss() {
+	_ = s.conn.SetWriteDeadline(time.Now().Add(time.Second))
+	s.wake()
+}

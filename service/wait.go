@@ -1,0 +1,191 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"dyad/internal/local"
+	"dyad/internal/mirror"
+	"dyad/internal/peer"
+)
+
+const (
+	// announceAfter spares a quick hand-off the WAITING frame.
+	announceAfter = 20 * time.Millisecond
+	noticeAfter   = 30 * time.Second
+	// busyGrace is how long a call that does not wait puts up with a file
+	// that is being changed, since its next version is often just behind.
+	busyGrace = 2 * time.Second
+	maxPoll   = 500 * time.Millisecond
+)
+
+// pauser is how a request sleeps until it is woken.
+type pauser interface {
+	pause(until time.Time) error
+	wake()
+	resume()
+}
+
+// workerPauser is the pauser of a call without a connection of its own.
+type workerPauser struct {
+	ctx   context.Context
+	woken chan struct{}
+}
+
+func (w workerPauser) pause(until time.Time) error {
+	select {
+	case <-w.woken:
+	case <-time.After(time.Until(until)):
+	case <-w.ctx.Done():
+	}
+	return nil
+}
+
+func (w workerPauser) wake() {
+	select {
+	case w.woken <- struct{}{}:
+	default:
+	}
+}
+
+func (workerPauser) resume() {}
+
+// resolve works out a name, waiting if the query says so.
+func (c call) resolve(t target, q query) (f found, err error) {
+	err = c.await(t, q.waits, func() error {
+		f, err = c.attempt(t, q)
+		return err
+	})
+	return f, err
+}
+
+// await repeats try, whenever the name may have changed, until it is not blocked.
+func (c call) await(t target, waits bool, try func() error) error {
+	err := try()
+	var why *blocked
+	if !errors.As(err, &why) {
+		return err
+	}
+	w := wait{call: c, target: t, waits: waits, began: time.Now()}
+	if c.session != nil {
+		w.sleeper = c.session
+		defer c.session.waiting.Store(nil)
+	} else {
+		w.sleeper = workerPauser{c.svc.ctx, make(chan struct{}, 1)}
+	}
+	watcher := &mirror.Watcher{Wake: w.sleeper.wake}
+	c.space.Watch(t.name, watcher)
+	c.svc.metrics.waiters.Add(1)
+	defer func() {
+		c.svc.metrics.waiters.Add(-1)
+		c.space.Unwatch(t.name, watcher)
+		w.sleeper.resume()
+	}()
+	// The first try was before the watch, and may have missed a change.
+	for err = try(); errors.As(err, &why); err = try() {
+		if err := w.sleep(why); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+// wait is the state of one blocked request.
+type wait struct {
+	call
+	target             target
+	waits              bool
+	sleeper            pauser
+	began              time.Time
+	poll               time.Duration
+	announced, noticed bool
+}
+
+func (w *wait) sleep(why *blocked) error {
+	waited := time.Since(w.began)
+	switch {
+	case w.svc.ctx.Err() != nil:
+		return errStopped
+	case w.Timeout > 0 && waited >= w.Timeout:
+		return fail(unix.ETIMEDOUT, "gave up after %v (DYAD_TIMEOUT): %s; see `dyad status`", w.Timeout, why.reason)
+	case !w.waits && !why.certain && waited >= busyGrace:
+		return fail(unix.EBUSY, "%s: try again when it is published", why.reason)
+	}
+	if err := w.tell(why, waited); err != nil {
+		return err
+	}
+	until := waited + noticeAfter
+	if why.polled {
+		w.poll = min(2*w.poll+2*time.Millisecond, maxPoll)
+		until = waited + w.poll
+	}
+	for _, due := range []time.Duration{announceAfter, noticeAfter, w.Timeout} {
+		if due > waited {
+			until = min(until, due)
+		}
+	}
+	if waited >= noticeAfter {
+		w.space.checkProducers(w.target.name)
+	}
+	return w.sleeper.pause(w.began.Add(until))
+}
+
+// tell keeps the program and `dyad status` informed.
+func (w *wait) tell(why *blocked, waited time.Duration) error {
+	if w.session == nil {
+		return nil
+	}
+	w.session.waiting.Store(&local.Stayed{Path: w.target.path, PID: w.pid, Since: w.began, Reason: why.reason})
+	if !w.announced && waited >= announceAfter {
+		w.announced = true
+		if err := w.session.send(&local.Reply{Kind: local.Waiting}); err != nil {
+			return err
+		}
+	}
+	if w.noticed || waited < noticeAfter {
+		return nil
+	}
+	w.noticed = true
+	return w.session.send(&local.Reply{Kind: local.Notice, Payload: fmt.Appendf(nil,
+		"%s: still waiting after %v: %s. If its writer was killed, a rerun ends the wait; `dyad status` lists unfinished files, and DYAD_TIMEOUT sets a limit",
+		w.target.path, noticeAfter, why.reason)})
+}
+
+// checkProducers fails, for the whole group, a task that a long wait depends
+// on and whose node has been gone for as long as a program would wait for it.
+func (sp *space) checkProducers(name string) {
+	for _, begin := range sp.Producers(name) {
+		if _, checking := sp.checking.LoadOrStore(begin.Version, nil); checking {
+			continue
+		}
+		sp.svc.spawn(func() {
+			defer sp.checking.Delete(begin.Version)
+			for began := time.Now(); time.Since(began) < local.RestartPatience; {
+				answer, err := sp.svc.router.Control(sp.svc.ctx, begin.Owner, &peer.Request{Op: peer.Running, Version: begin.Version})
+				if !sp.svc.sleep(time.Second) || err == nil && answer.Status == peer.OK {
+					return
+				}
+			}
+			sp.Queue(mirror.Entry{Name: begin.Name, Ref: begin.Version, Text: "was lost with node " + begin.Owner,
+				Item: mirror.Item{Kind: mirror.TaskEnd, Version: sp.svc.nextVersion(0)}})
+			sp.Send()
+		})
+	}
+}
+
+// sync brings the mirror up to date, riding out a change of the catalog's holder.
+func (p *program) sync() error {
+	for began := time.Now(); ; {
+		err := p.space.Sync(p.svc.ctx)
+		if err == nil {
+			return nil
+		}
+		if time.Since(began) > giveUpTime || p.Timeout > 0 && time.Since(began) > p.Timeout || !p.svc.sleep(50*time.Millisecond) {
+			return fail(unix.EIO, "cannot reach the catalog: %v: see `dyad status`", err)
+		}
+	}
+}
