@@ -11,9 +11,11 @@ WARNINGS := -Wall -Wextra $(WERROR)
 found = $(shell pkg-config --exists $(1) 2>/dev/null && echo $(2))
 # TAGS names the back ends to build: any of flux, ucx and margo.
 TAGS ?= $(strip $(call found,flux-core,flux) $(call found,ucx,ucx) $(call found,margo,margo))
+comma := ,
+TAG_LIST := $(subst $() ,$(comma),$(TAGS))
 GO_SOURCES := go.mod go.sum $(shell find cmd service client dtl catalog internal \
 	\( -name '*.go' -o -name '*.[ch]' -o -name '*.pgo' \) ! -name '*_test.go' 2>/dev/null)
-GO_BUILD := $(GO) build -trimpath -buildvcs=false -ldflags '-X dyad/internal/settings.Version=$(VERSION)'
+GO_BUILD := $(GO) build -trimpath -buildvcs=false -ldflags '-X dyad/internal/settings.Version=$(VERSION) -X main.fullTags=$(TAG_LIST)'
 
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
@@ -23,11 +25,11 @@ GO_BUILD := $(GO) build -trimpath -buildvcs=false -ldflags '-X dyad/internal/set
 OUTPUTS := $(BUILD)/bin/dyad
 TESTS   :=
 LINTS   :=
-include $(wildcard bindings/*/build.mk service/*/build.mk packaging/build.mk)
+include $(wildcard bindings/*/build.mk service/*/build.mk internal/bench/programs/build.mk packaging/build.mk)
 
 # The everyday command links no C library, so it starts at once. It hands over
 # to dyad-full, the same program with the back ends, when it needs them.
-$(BUILD)/bin/dyad: $(GO_SOURCES)
+$(BUILD)/bin/dyad: $(GO_SOURCES) $(BUILD)/.tags
 	CGO_ENABLED=0 $(GO_BUILD) -o $@ ./cmd/dyad
 
 FULL := $(BUILD)/libexec/dyad/dyad-full
@@ -47,7 +49,6 @@ all: $(BUILD)/.tags $(OUTPUTS)
 	@$(call report,ucx,ucx,the ucx transport)
 	@$(call report,margo,margo,the margo transport)
 
-comma := ,
 report = echo '$(if $(filter $(1),$(TAGS)),built: $(3),left out: $(3) (needs $(2), found with pkg-config))'
 
 install: all
@@ -59,7 +60,7 @@ test: all $(TESTS)
 	DYAD_TEST_PREFIX='$(abspath $(BUILD))' $(GO) test -tags '$(TAGS)' -p 1 -timeout 60m ./...
 
 lint: $(LINTS)
-	golangci-lint run --build-tags '$(subst $() ,$(comma),$(TAGS))' ./...
+	golangci-lint run --build-tags '$(TAG_LIST)' ./...
 
 demo: all
 	@examples/demo.sh '$(BUILD)'

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"dyad/catalog"
 	"dyad/internal/local"
 	"dyad/internal/mirror"
 	"dyad/internal/settings"
@@ -48,14 +49,14 @@ func (s *session) hello(req *local.Request, res *result) error {
 	}
 	svc.cache.capacity.CompareAndSwap(0, p.Capacity)
 	if p.Producer != "" || p.Consumer != "" {
-		if p.space, err = svc.openSpace(cmp.Or(p.Namespace, svc.Namespace)); err != nil {
+		if p.space, err = svc.openSpace(cmp.Or(p.Namespace, catalog.DefaultNamespace)); err != nil {
 			return err
 		}
 		p.producer, p.consumer = p.space.store(p.Producer), p.space.store(p.Consumer)
 		p.space.follow()
 	}
 	s.program = p
-	res.Payload = local.JoinStrings([]string{"DYAD_NODE=" + svc.Node, "DYAD_KVS_NAMESPACE=" + svc.Namespace,
+	res.Payload = local.JoinStrings([]string{"DYAD_NODE=" + svc.Node, "DYAD_KVS_NAMESPACE=" + catalog.DefaultNamespace,
 		"DYAD_PATH_PRODUCER=" + svc.Producer, "DYAD_PATH_CONSUMER=" + svc.Consumer})
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"dyad/catalog"
 	"dyad/internal/disk"
 	"dyad/internal/ledger"
 	"dyad/internal/proc"
@@ -18,9 +19,9 @@ func (s *Service) recover(ctx context.Context) error {
 		}
 		sp.store(table.Root)
 	}
-	// The service's own namespace is followed from the start, so that the
+	// The default namespace is followed from the start, so that the
 	// first program finds it ready.
-	sp, err := s.openSpace(s.Namespace)
+	sp, err := s.openSpace(catalog.DefaultNamespace)
 	if err != nil {
 		return err
 	}

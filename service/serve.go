@@ -4,11 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"math/rand/v2"
-	"slices"
 	"time"
 
-	"github.com/zeebo/xxh3"
 	"golang.org/x/sys/unix"
 
 	"dyad/dtl"
@@ -59,10 +56,7 @@ func (s *Service) servePeer(ctx context.Context, message []byte, reply *dtl.Repl
 			status = peer.Missing
 		}
 	case peer.Ping:
-		return appendSummed(reply, min(req.Length, peer.MaxRange), func(p []byte) error {
-			_, err := rand.NewChaCha8([32]byte{}).Read(p)
-			return err
-		})
+		return peer.AnswerPing(req, reply)
 	}
 	reply.Head = peer.AppendText(reply.Head, status, text)
 	return nil
@@ -78,22 +72,6 @@ func (s *Service) raise(ctx context.Context, mode string) error {
 
 // served is the status of a request whose reply has been filled in.
 const served peer.Status = 0
-
-// appendSummed adds a reply whose body fill supplies, with its checksum.
-func appendSummed(reply *dtl.Reply, length int64, fill func([]byte) error) error {
-	start := len(reply.Head)
-	head := peer.Head{Status: peer.OK, Length: length}
-	b := head.Append(reply.Head)
-	b = slices.Grow(b, int(length))
-	body := b[len(b) : len(b)+int(length)]
-	if err := fill(body); err != nil {
-		return err
-	}
-	head.Sum = xxh3.Hash(body)
-	head.Append(b[:start])
-	reply.Head = b[:len(b)+len(body)]
-	return nil
-}
 
 // serveFile serves only what the ledger has under that name and version.
 func (s *Service) serveFile(ctx context.Context, req *peer.Request, reply *dtl.Reply) (peer.Status, string) {
@@ -171,7 +149,7 @@ func (st *store) serveRecorded(req *peer.Request, reply *dtl.Reply) peer.Status 
 		return served
 	}
 	defer unix.Close(fd)
-	err = appendSummed(reply, length, func(p []byte) error {
+	err = peer.AppendSummed(reply, length, func(p []byte) error {
 		err := disk.ReadAt(fd, p, req.Offset)
 		if now, _ := disk.Fstat(fd); now != stamp || st.mayHaveChanged(req, st.Get(req.Name)) {
 			return errChanging

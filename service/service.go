@@ -55,8 +55,8 @@ type Config struct {
 	// Transport holds the settings that all transports share.
 	Transport dtl.Config
 
-	// Producer, Consumer and Namespace are for programs that name none.
-	Producer, Consumer, Namespace string
+	// Producer and Consumer are for programs that name no directory.
+	Producer, Consumer string
 
 	Origin string
 	// Capacity bounds the bytes of copies; zero means the disk's.
@@ -105,7 +105,6 @@ func Start(ctx context.Context, config Config) (*Service, error) {
 	s := &Service{Config: config, spaces: map[string]*space{}, sessions: map[*session]struct{}{},
 		processes: map[int]*process{}, tasks: map[uint64]*task{},
 		stopAsked: make(chan struct{}), background: make(chan struct{}, backgroundFetches)}
-	s.Namespace = cmp.Or(s.Namespace, catalog.DefaultNamespace)
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.askStop = sync.OnceFunc(func() { close(s.stopAsked) })
 	s.started = s.nextVersion(0)

@@ -1,6 +1,7 @@
 package embedded
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -134,12 +135,15 @@ func (g *Group) lock() (*os.File, error) {
 	return f, nil
 }
 
+// ErrHeld means that a service still holds the catalog.
+var ErrHeld = errors.New("a service still holds the group's catalog")
+
 // Disband empties the catalog of a group whose services have all stopped.
 // Each node that starts again puts its own entries back from its ledger.
 func (g *Group) Disband() error {
 	lock, err := g.lock()
 	if lock == nil {
-		return err
+		return cmp.Or(err, ErrHeld)
 	}
 	defer lock.Close()
 	return os.RemoveAll(g.path("logs"))

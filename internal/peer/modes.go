@@ -13,8 +13,8 @@ import (
 	"dyad/internal/settings"
 )
 
-// defaultMargo is what a bare "margo" brings up.
-const defaultMargo = "margo:ofi+tcp"
+// DefaultMargo is what a bare "margo" brings up.
+const DefaultMargo = "margo:ofi+tcp"
 
 // running is a mode that this node has brought up.
 type running struct {
@@ -42,7 +42,7 @@ func CheckBuilt(backends []dtl.Backend, mode string) (dtl.Backend, error) {
 // open brings up one mode on the given devices.
 func (r *Router) open(mode string, devices []string, near bool) (*running, error) {
 	if mode == settings.Margo {
-		mode = defaultMargo
+		mode = DefaultMargo
 	}
 	backend, err := CheckBuilt(r.Backends, mode)
 	if err != nil {

@@ -199,10 +199,10 @@ func (r *Router) automatic(card Card) (routes []*Route) {
 	defer r.mu.Unlock()
 	for _, mine := range r.running {
 		for _, offer := range card.Offers {
-			reaches := !mine.Near || card.Machine == r.self.Machine || mine.Fabric && offer.Fabric
+			reaches := !mine.Near || r.IsNear(card) || mine.Fabric && offer.Fabric
 			if offer.Mode == mine.Mode && offer.Near == mine.Near && reaches {
 				route := r.pair(mine, offer, card)
-				route.sharedMemory = mine.Near && card.Machine == r.self.Machine
+				route.sharedMemory = mine.Near && r.IsNear(card)
 				routes = append(routes, route)
 			}
 		}

@@ -111,6 +111,9 @@ func (r *Router) InUse() string {
 	return r.ControlMode
 }
 
+// IsNear reports whether a node is on this machine.
+func (r *Router) IsNear(card Card) bool { return card.Machine == r.self.Machine }
+
 // known is a peer's card and what has been worked out from it.
 type known struct {
 	card   Card

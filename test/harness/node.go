@@ -43,7 +43,7 @@ func (n *Node) joinEmbedded() {
 	hash.Write([]byte(groupDir))
 	n.Name = "n" + strconv.Itoa(n.Rank)
 	n.StateDir = filepath.Join(base, fmt.Sprintf("%016x-%s", hash.Sum64(), n.Name))
-	n.identity = []string{"DYAD_GROUP=" + groupDir, "DYAD_STATE_DIR=" + base, "DYAD_NODE=" + n.Name}
+	n.identity = []string{"DYAD_GROUP=" + groupDir, "DYAD_STATE_DIR=" + base, "DYAD_NODE=" + n.Name, "DYAD_LISTEN=lo"}
 }
 
 func (n *Node) joinFlux(uri string) {

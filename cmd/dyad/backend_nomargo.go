@@ -1,0 +1,7 @@
+//go:build !margo
+
+package main
+
+import "dyad/dtl"
+
+func margoBackends() []dtl.Backend { return nil }

@@ -1,0 +1,259 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/spf13/cobra"
+
+	"dyad/catalog"
+	"dyad/catalog/embedded"
+	"dyad/dtl"
+	"dyad/dtl/tcp"
+	"dyad/internal/settings"
+	"dyad/service"
+)
+
+const (
+	startTime = 2 * time.Minute
+	// closeTime is how long a service takes to stop before it gives up on a
+	// library that hangs. The ledger makes that as safe as an orderly end.
+	closeTime = 4 * time.Second
+)
+
+var errRunning = errors.New("a service is running on this node already")
+
+// fluxInstance is what the local broker says of its instance.
+type fluxInstance struct {
+	rank, size   int
+	severalHosts bool
+}
+
+// server is the process that holds a node's service.
+type server struct {
+	// starter hears "ready" or "error: …". If supervised is set, it is the
+	// Flux module, which hangs up to stop the service.
+	starter    *os.File
+	supervised bool
+	light      bool
+	place      settings.Place
+}
+
+func serveCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "serve [DIR]", Short: "Be the node's service, in the foreground", Hidden: true, Args: cobra.MaximumNArgs(1)}
+	given := addOptions(cmd)
+	lifeline := cmd.Flags().Int("lifeline", -1, "the descriptor of the supervising Flux module")
+	ready := cmd.Flags().Int("ready", -1, "the descriptor on which to report the start")
+	light := cmd.Flags().Bool("light", false, "do without the C libraries")
+	newServer := func() *server {
+		s := &server{supervised: *lifeline >= 0, light: *light}
+		if fd := max(*lifeline, *ready); fd >= 0 {
+			s.starter = os.NewFile(uintptr(fd), "starter")
+		}
+		return s
+	}
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return newServer().failed(err) })
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		s := newServer()
+		env, err := gather(cmd, given, args)
+		if err == nil {
+			// One name for all ranks would make them one node.
+			if s.supervised && !cmd.Flags().Changed("settings") {
+				delete(env, "DYAD_NODE")
+			}
+			err = s.run(env)
+		}
+		return s.failed(err)
+	}
+	return cmd
+}
+
+func (s *server) tell(line string) {
+	if s.starter != nil {
+		fmt.Fprintln(s.starter, line)
+	}
+}
+
+func (s *server) failed(err error) error {
+	if err == nil || s.starter == nil {
+		return err
+	}
+	if s.supervised && s.place.StateDir != "" {
+		_ = os.WriteFile(failureFile(s.place), []byte(err.Error()), 0o600)
+	}
+	s.tell("error: " + err.Error())
+	return exitStatus(1)
+}
+
+// failureFile tells `dyad start` what `flux module load` cannot.
+func failureFile(place settings.Place) string { return place.StateDir + "/failure" }
+
+func (s *server) run(env settings.Env) (err error) {
+	if s.place, err = settings.Locate(env); err != nil {
+		return err
+	}
+	if err := s.place.Prepare(); err != nil {
+		return err
+	}
+	config, verbose, err := parseOptions(env)
+	if err != nil {
+		return err
+	}
+	for key, value := range env {
+		if isLibrarySetting(key) {
+			_ = os.Setenv(key, value)
+		}
+	}
+	if s.place.FluxURI != "" || !s.light && !slices.Equal(config.Modes, settings.Modes{settings.TCP}) {
+		if err := handOver(); err != nil {
+			return fmt.Errorf("cannot run %s: %w", fullBinary(), err)
+		}
+	}
+	if s.starter != nil {
+		syscall.CloseOnExec(int(s.starter.Fd()))
+	}
+	lock, err := lockState(s.place)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if err := s.configure(&config, env, verbose); err != nil {
+		return err
+	}
+	defer config.Catalog.Close()
+	return s.serve(config)
+}
+
+func (s *server) configure(config *service.Config, env settings.Env, verbose bool) (err error) {
+	place := s.place
+	config.Node, config.StateDir, config.Backends, config.ControlMode = place.Node, place.StateDir, backends(place), settings.TCP
+	others := !place.Private
+	if place.FluxURI != "" {
+		instance, err := inspectFlux(place.FluxURI)
+		if err != nil {
+			return err
+		}
+		config.Node, config.ControlMode, others = cmp.Or(place.Node, strconv.Itoa(instance.rank)), settings.FluxRPC, instance.severalHosts
+	}
+	if config.Transport.Host, err = listenAddress(env["DYAD_LISTEN"], others); err != nil {
+		return err
+	}
+	if err := prepareDirs(config, env); err != nil {
+		return err
+	}
+	if config.Log, err = s.openLog(env, config.Node, verbose); err != nil {
+		return err
+	}
+	config.Catalog, err = openCatalog(place, config.Transport.Host, config.Log)
+	return err
+}
+
+func listenAddress(listen string, others bool) (host string, err error) {
+	switch ip := net.ParseIP(listen); {
+	case ip != nil && !ip.IsUnspecified():
+		host = listen
+	case listen != "":
+		if host, err = tcp.InterfaceAddress(listen); err != nil {
+			return "", fmt.Errorf("--listen (DYAD_LISTEN): %w", err)
+		}
+	case others:
+		host = tcp.OutwardAddress()
+	}
+	if host == "127.0.0.1" {
+		host = ""
+	}
+	return host, nil
+}
+
+func openCatalog(place settings.Place, host string, log zerolog.Logger) (catalog.Catalog, error) {
+	if place.FluxURI != "" {
+		return openFluxCatalog(place.FluxURI, log)
+	}
+	return embedded.Open(place.Group, tcp.Backend(), dtl.Config{Host: host, Timeout: 4 * time.Second, Log: log})
+}
+
+func (s *server) serve(config service.Config) error {
+	defer runtime.KeepAlive(tuneCollector())
+	_ = os.Chdir("/")
+	stopping, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+	defer stop()
+	if s.supervised {
+		go func() {
+			_, _ = io.Copy(io.Discard, s.starter)
+			stop()
+		}()
+	}
+	starting, cancel := context.WithTimeout(stopping, startTime)
+	defer cancel()
+	svc, err := service.Start(starting, config)
+	if err != nil {
+		config.Log.Error().Err(err).Msg("cannot start")
+		return err
+	}
+	config.Log.Info().Str("version", settings.Version).Stringer("mode", config.Modes).Int("pid", os.Getpid()).Msg("started")
+	s.tell("ready")
+	select {
+	case <-stopping.Done():
+	case <-svc.StopAsked():
+		s.tell("stop")
+	}
+	time.AfterFunc(closeTime, func() { os.Exit(1) })
+	svc.Close()
+	config.Log.Info().Msg("stopped")
+	return nil
+}
+
+// tuneCollector keeps a large catalog's memory close to what it needs. The
+// ballast is never touched, so it takes none; it keeps a small heap from
+// being collected all the time.
+func tuneCollector() (ballast []byte) {
+	if os.Getenv("GOGC") != "" {
+		return nil
+	}
+	debug.SetGCPercent(20)
+	return make([]byte, 40<<20)
+}
+
+// lockState makes this the node's one service. It waits for one that is
+// starting or stopping to be done with that.
+func lockState(place settings.Place) (*os.File, error) {
+	for began := time.Now(); time.Since(began) < startTime; time.Sleep(10 * time.Millisecond) {
+		if lock, err := tryLock(place); lock != nil || err != nil {
+			return lock, err
+		}
+		if conn, err := dialOnce(place); err == nil {
+			conn.Close()
+			return nil, errRunning
+		}
+	}
+	return nil, fmt.Errorf("a service holds %s but does not answer: stop it with `dyad stop --here`", place.StateDir)
+}
+
+// tryLock returns nil if a service has the lock.
+func tryLock(place settings.Place) (*os.File, error) {
+	lock, err := os.OpenFile(place.StateDir+"/lock", os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err = syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err == nil {
+		return lock, nil
+	}
+	lock.Close()
+	if errors.Is(err, syscall.EWOULDBLOCK) {
+		err = nil
+	}
+	return nil, err
+}

@@ -1,0 +1,130 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"dyad/catalog/embedded"
+	"dyad/internal/local"
+	"dyad/internal/peer"
+	"dyad/internal/proc"
+	"dyad/internal/settings"
+)
+
+const stopTime = closeTime + time.Second
+
+func stopCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "stop",
+		Short: "Stop the services of the whole group",
+		Long:  "Stops the services and ends every wait with an error. Files stay, and a later start finds those that were published.",
+		Args:  cobra.NoArgs,
+	}
+	here := cmd.Flags().Bool("here", false, "stop this node only")
+	cmd.Flags().BoolP("debug", "d", false, "has no effect")
+	_ = cmd.Flags().MarkHidden("debug")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		env := settings.FromOS()
+		place, err := settings.Locate(env)
+		switch {
+		case err != nil:
+			return err
+		case place.FluxURI != "" && !*here:
+			return onEveryRank("stop", "--here")
+		case place.FluxURI != "":
+			_, err := runFlux("module", "remove", "--force", "dyad")
+			return errors.Join(err, stopHere(place))
+		case *here:
+			return stopHere(place)
+		}
+		return stopGroup(cmd.Context(), env, place)
+	}
+	return cmd
+}
+
+// stopHere ends a service on this machine, by force if it is stuck, and
+// clears away the socket of one that died so that programs do not wait for it.
+func stopHere(place settings.Place) error {
+	if _, err := os.Stat(place.StateDir); err != nil {
+		return nil
+	}
+	if conn, err := dialOnce(place); err == nil {
+		pid, err := local.SameUser(conn)
+		conn.Close()
+		if err != nil || pid <= 0 {
+			return fmt.Errorf("cannot stop the service behind %s from here", place.Socket())
+		}
+		_ = syscall.Kill(pid, syscall.SIGTERM)
+		_ = syscall.Kill(pid, syscall.SIGCONT)
+		if !within(stopTime, func() bool { return proc.Dying(pid) }) {
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+		}
+	}
+	if !within(stopTime, func() bool {
+		lock, err := tryLock(place)
+		if lock != nil {
+			os.Remove(place.Socket())
+			lock.Close()
+		}
+		return lock != nil || err != nil
+	}) {
+		return fmt.Errorf("the service of node %s does not stop: see %s", place.Node, place.Log())
+	}
+	return nil
+}
+
+func within(limit time.Duration, done func() bool) bool {
+	for began := time.Now(); !done(); time.Sleep(2 * time.Millisecond) {
+		if time.Since(began) > limit {
+			return false
+		}
+	}
+	return true
+}
+
+func stopGroup(ctx context.Context, env settings.Env, place settings.Place) error {
+	group, err := embedded.OpenGroup(place.Group, false)
+	if errors.Is(err, fs.ErrNotExist) {
+		return stopHere(place)
+	} else if err != nil {
+		return errors.Join(stopHere(place), err)
+	}
+	router, err := controlRouter(ctx, place, group)
+	if err != nil {
+		return err
+	}
+	defer router.Close()
+	cards, _ := router.Members(ctx)
+	silent, err := router.StopOthers(ctx)
+	errs := []error{err, stopHere(place)}
+	for _, node := range peer.Sorted(cards) {
+		env := maps.Clone(env)
+		env["DYAD_NODE"] = node
+		if other, err := settings.Locate(env); err == nil && router.IsNear(cards[node]) {
+			if _, err := os.Stat(other.StateDir); err == nil {
+				errs = append(errs, stopHere(other))
+				silent[node] = syscall.ECONNREFUSED
+			}
+		}
+		// Nothing listens where a dead node's service was.
+		if why := silent[node]; errors.Is(why, syscall.ECONNREFUSED) {
+			errs = append(errs, group.Announce(ctx, node, nil))
+		} else if !within(stopTime, func() bool { _, err := group.Member(ctx, node); return err != nil }) {
+			errs = append(errs, fmt.Errorf("node %s did not stop (%v): run `dyad stop --here` there, if it is still up", node, cmp.Or(why, errors.New("it hangs"))))
+		}
+	}
+	if err := cmp.Or(errs...); err != nil {
+		return err
+	}
+	within(stopTime, func() bool { err = group.Disband(); return !errors.Is(err, embedded.ErrHeld) })
+	return err
+}

@@ -1,0 +1,102 @@
+package main
+
+import (
+	"errors"
+	"os"
+	"os/signal"
+	"runtime"
+	"strconv"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"dyad/internal/proc"
+	"dyad/internal/settings"
+)
+
+var forwarded = []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGXCPU}
+
+// supervise runs a command to its end, passing signals on.
+func (s *session) supervise(args []string) (pid int, status syscall.WaitStatus) {
+	signals := make(chan os.Signal, 16)
+	for _, sig := range forwarded {
+		// One that is ignored, as under nohup, stays so for the command.
+		if !signal.Ignored(sig) {
+			signal.Notify(signals, sig)
+		}
+	}
+	defer signal.Stop(signals)
+	// The command is killed when this thread ends, which passes on SIGKILL.
+	runtime.LockOSThread()
+	path, err := findCommand(args[0])
+	if err == nil {
+		err = withShellFallback(path, args, func(path string, args []string) (err error) {
+			pid, err = syscall.ForkExec(path, args, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2},
+				Sys: &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}})
+			return err
+		})
+	}
+	if err != nil {
+		return 0, proc.Exited(int(cannotRun(args[0], err))).Status
+	}
+	s.letGoOfManagedFiles()
+	go func() {
+		for sig := range signals {
+			if sig != unix.SIGINT && sig != unix.SIGQUIT || !inForeground() {
+				_ = unix.Kill(pid, sig.(unix.Signal))
+			}
+		}
+	}()
+	for {
+		if _, err := syscall.Wait4(pid, &status, 0, nil); !errors.Is(err, unix.EINTR) {
+			return pid, status
+		}
+	}
+}
+
+// inForeground reports whether this job has the terminal, which then sends
+// Ctrl-C to the command itself.
+func inForeground() bool {
+	group, err := unix.IoctlGetUint32(unix.Stdin, unix.TIOCGPGRP)
+	return err == nil && int(group) == unix.Getpgrp() && int(group) == os.Getpid()
+}
+
+// letGoOfManagedFiles keeps this process from counting as a writer of a file
+// that the command's output was redirected to.
+func (s *session) letGoOfManagedFiles() {
+	for _, fd := range openDescriptors() {
+		path, _ := os.Readlink("/proc/self/fd/" + strconv.Itoa(fd))
+		_, produced := settings.Below(s.producerDir(), path)
+		if _, consumed := settings.Below(s.consumerDir(), path); produced || consumed {
+			if null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0); err == nil {
+				_ = unix.Dup3(int(null.Fd()), fd, 0)
+				null.Close()
+			}
+		}
+	}
+}
+
+func openDescriptors() (fds []int) {
+	entries, _ := os.ReadDir("/proc/self/fd")
+	for _, entry := range entries {
+		if fd, err := strconv.Atoi(entry.Name()); err == nil {
+			fds = append(fds, fd)
+		}
+	}
+	return fds
+}
+
+// endLike ends this process the way that the command ended.
+func endLike(status syscall.WaitStatus) error {
+	if !status.Signaled() {
+		return exitStatus(status.ExitStatus())
+	}
+	// For other signals the Go runtime would print a trace, or do nothing.
+	switch sig := status.Signal(); sig {
+	case unix.SIGHUP, unix.SIGINT, unix.SIGTERM, unix.SIGKILL:
+		_ = unix.Kill(os.Getpid(), sig)
+		time.Sleep(time.Second)
+	}
+	return exitStatus(128 + int(status.Signal()))
+}
