@@ -19,8 +19,8 @@ const (
 )
 
 type node struct {
-	launcher []string
-	env      []string
+	rank string
+	env  []string
 	// host is where other nodes reach this one.
 	host string
 }
@@ -89,7 +89,7 @@ func (g *group) here(args ...string) job {
 
 func (g *group) job(index int, args ...string) job {
 	j := g.here(args...).with(g.nodes[index].env...)
-	j.launcher = g.nodes[index].launcher
+	j.rank = g.nodes[index].rank
 	return j
 }
 
@@ -158,7 +158,7 @@ func (g *group) placeOnRanks(ctx context.Context, size int) error {
 	oneHost := true
 	for index := range size {
 		rank := fmt.Sprint(g.options.Ranks - size + index)
-		g.nodes = append(g.nodes, node{launcher: []string{"flux", "exec", "--rank=" + rank, "--dir=/"}})
+		g.nodes = append(g.nodes, node{rank: rank})
 		modules, err := g.job(index, "flux", "module", "list").run(ctx)
 		if err != nil {
 			return err

@@ -21,10 +21,12 @@ const grace = 3 * time.Second
 
 // job is a command for a node.
 type job struct {
-	// launcher goes before the command to reach another node.
-	launcher []string
-	env      []string
-	args     []string
+	// rank is where in the user's Flux instance it runs, or empty for here.
+	rank string
+	// gated says that it reads its input to the end before it goes on.
+	gated bool
+	env   []string
+	args  []string
 	// dir is the working directory here; LLNL's DYAD leaves logs in it.
 	dir     string
 	timeout time.Duration
@@ -80,9 +82,21 @@ func (j job) start(ctx context.Context) (*process, error) {
 	return p, nil
 }
 
+// commandLine keeps the settings from flux exec, which must not be preloaded.
+func (j job) commandLine() []string {
+	var launcher []string
+	if j.rank != "" {
+		// Left alone, flux exec holds back what it prints to a pipe.
+		launcher = []string{"stdbuf", "-oL", "flux", "exec", "--rank=" + j.rank, "--dir=/"}
+		if !j.gated {
+			launcher = append(launcher, "--noinput")
+		}
+	}
+	return slices.Concat(launcher, []string{"env", "-u", "LD_PRELOAD"}, j.env, j.args)
+}
+
 func (p *process) launch() (err error) {
-	// The settings must not apply to the launcher, which would be preloaded.
-	args := slices.Concat(p.job.launcher, []string{"env"}, p.job.env, p.job.args)
+	args := p.job.commandLine()
 	cmd := exec.CommandContext(p.ctx, args[0], args[1:]...)
 	cmd.Env, cmd.Dir, cmd.Stderr, cmd.WaitDelay = inherited(), p.job.dir, &p.errors, grace
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}

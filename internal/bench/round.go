@@ -131,6 +131,7 @@ func (r *round) start(j job) (started *process) {
 func (r *round) race(jobs ...job) (slowest float64) {
 	var racers []*process
 	for _, j := range jobs {
+		j.gated = true
 		if started := r.start(j); started != nil {
 			racers = append(racers, started)
 		}
