@@ -104,6 +104,9 @@ func (c call) stat(t target, flags local.Flags, res *result) error {
 	switch {
 	case err != nil:
 		return err
+	case f.presence == copied && (f.absent && c.space.IsDir(t.name) || (f.absent || f.remote) && f.stamp.IsLink()):
+		res.Outcome = local.Again
+		return c.dropObstacle(t, f.stamp)
 	case f.absent:
 		c.makeParents(t)
 		return errAbsent
@@ -113,6 +116,20 @@ func (c call) stat(t target, flags local.Flags, res *result) error {
 		}
 	}
 	return err
+}
+
+// dropObstacle removes an outdated copy that would lead a program's own
+// resolution of a path astray.
+func (c call) dropObstacle(t target, seen disk.Stamp) error {
+	t.store.lock(t.name)
+	defer t.store.unlock(t.name)
+	if l := c.inspectLocked(t); l.presence != copied || l.stamp != seen {
+		return nil
+	}
+	if err := disk.Remove(t.path); err != nil {
+		return diskFailure("remove an outdated copy", err)
+	}
+	return t.store.forget(t.name, false)
 }
 
 // follow resolves a target for a program that leaves links to the service.

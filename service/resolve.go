@@ -81,6 +81,8 @@ func (c call) attempt(t target, q query) (found, error) {
 		switch {
 		case l.presence == foreign && l.stamp.IsDir() && published && disk.RemoveDir(t.path) == nil:
 			continue
+		case l.presence == foreign && l.stamp.IsDir() && q.need != needEntry && !q.synced:
+			err = errUnconfirmed
 		case l.presence == foreign || l.presence == mine:
 			f.published = l.record.State == ledger.Original && l.record.Matches(l.stamp) && t.store.draft(t.name) == nil
 		case l.presence == writing, l.presence == unfinished && q.synced && (!published || e.Version <= l.record.Version):

@@ -7,7 +7,7 @@
 
 #include "internal.h"
 
-enum { PATIENCE_MS = 30000, LONGEST_PAUSE_MS = 100, MAX_REPEATS = 40 };
+enum { PATIENCE_MS = 30000, LONGEST_PAUSE_MS = 100 };
 
 /* What one call has been through while it had no connection. */
 struct outage {
@@ -154,45 +154,4 @@ int dyad_stub_call(struct dyad_stub *stub, struct dyad_call *call) {
     }
     dyad_pool_return(&connection);
     return error;
-}
-
-/* What stopped resolution may be a directory that is published but not here
- * yet, or a copy that one has replaced. */
-static int refresh_obstacle(struct dyad_stub *stub, const struct dyad_call *call, const char *path) {
-    struct dyad_call stat = {
-        .op = DYAD_OP_STAT,
-        .flags = DYAD_FLAG_NO_WAIT,
-        .path = path,
-        .error = call->error,
-        .error_capacity = call->error_capacity,
-    };
-    int error = dyad_stub_call(stub, &stat);
-    if (stat.ghost < 0) return error;
-    SYS(close, stat.ghost);
-    return ENOTDIR;
-}
-
-int dyad_stub_call_at(struct dyad_stub *stub, struct dyad_call *call, int dirfd, const char *path,
-                      bool follow, char resolved[DYAD_PATH_MAX]) {
-    if (dyad_path_wants_directory(path)) call->flags |= DYAD_FLAG_DIRECTORY;
-    if (call->error && call->error_capacity) call->error[0] = 0;
-    size_t obstacle_length = 0;
-    for (int repeats = 0; repeats <= MAX_REPEATS; repeats++) {
-        call->path = NULL;
-        call->outcome = 0;
-        call->ghost = -1;
-        int error = dyad_stub_resolve(dirfd, path, follow, resolved);
-        if (!dyad_stub_roles(stub, resolved)) return error;
-        call->path = resolved;
-        if (error) {
-            if (strlen(resolved) == obstacle_length) return error;
-            obstacle_length = strlen(resolved);
-            if ((error = refresh_obstacle(stub, call, resolved))) return error;
-            continue;
-        }
-        error = dyad_stub_call(stub, call);
-        if (error || !(call->outcome & DYAD_OUTCOME_AGAIN)) return error;
-        if (call->ghost >= 0) SYS(close, call->ghost);
-    }
-    return ELOOP;
 }

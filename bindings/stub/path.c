@@ -103,7 +103,8 @@ static int check_directory(const char *path) {
 
 /* Goes component by component. What is left to do lies at the end of `pending`,
  * so that a link's target can be put in front of it. */
-__attribute__((noinline)) static int walk_path(char *built, const char *path, bool follow) {
+__attribute__((noinline)) static int walk_path(char *built, const char *path, bool follow,
+                                               const struct dyad_link_check *checker, bool *stopped) {
     char pending[DYAD_PATH_MAX + 1];
     size_t size = strlen(path), length = start_building(built, path);
     const char *rest = memcpy(pending + DYAD_PATH_MAX - size, path, size + 1), *name;
@@ -129,6 +130,8 @@ __attribute__((noinline)) static int walk_path(char *built, const char *path, bo
         if ((size_t)target == room) return ENAMETOOLONG;
         pending[target] = 0;
         if (starts_with(built, "/proc/") && is_pretence(built, pending, (size_t)target)) continue;
+        int verdict = checker ? checker->check(checker->context, built) : 0;
+        if ((*stopped = verdict)) return verdict;
 
         length = pending[0] == '/' ? 0 : drop_component(built, length);
         built[length] = 0;
@@ -144,18 +147,24 @@ static bool is_linkless(int dirfd, const char *path, bool follow) {
     return fd >= 0 || (fd == -ENOENT && !strstr(path, "/.."));
 }
 
-int dyad_stub_resolve(int dirfd, const char *path, bool follow, char resolved[DYAD_PATH_MAX]) {
+int dyad_path_resolve(int dirfd, const char *path, bool follow, const struct dyad_link_check *links,
+                      char resolved[DYAD_PATH_MAX]) {
+    bool stopped = false;
     int error = !path[0] ? ENOENT : strlen(path) >= DYAD_PATH_MAX ? ENAMETOOLONG : 0;
     if (!error && path[0] != '/') error = dyad_fd_path(dirfd, resolved);
     if (!error) {
         error = is_linkless(dirfd, path, follow) ? dyad_path_join(resolved, path)
-                                                 : walk_path(resolved, path, follow);
-        if (!error || error == ENOENT || error == ENOTDIR) return error;
+                                                 : walk_path(resolved, path, follow, links, &stopped);
+        if (!error || stopped || error == ENOENT || error == ENOTDIR) return error;
     }
     /* A loop of links can outgrow the buffer before it is seen to be one. */
     if (error == ENAMETOOLONG && SYS(faccessat, dirfd, path, F_OK) == -ELOOP) error = ELOOP;
     resolved[0] = 0;
     return error;
+}
+
+int dyad_stub_resolve(int dirfd, const char *path, bool follow, char resolved[DYAD_PATH_MAX]) {
+    return dyad_path_resolve(dirfd, path, follow, NULL, resolved);
 }
 
 unsigned dyad_stub_roles(const struct dyad_stub *stub, const char *resolved) {

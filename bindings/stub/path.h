@@ -24,6 +24,17 @@ int dyad_fd_path(int fd, char path[DYAD_PATH_MAX]);
  * absolute, as if no component were a link. */
 int dyad_path_join(char joined[DYAD_PATH_MAX], const char *path);
 
+/* Sees each link before it is followed. Anything but 0 ends the resolution, and
+ * is its result, with the link's path left as what was resolved. */
+struct dyad_link_check {
+    int (*check)(void *context, const char *link);
+    void *context;
+};
+
+/* dyad_stub_resolve with such a check, which may be NULL. */
+int dyad_path_resolve(int dirfd, const char *path, bool follow, const struct dyad_link_check *links,
+                      char resolved[DYAD_PATH_MAX]);
+
 /* Whether path can only name a directory, as "d/" and "d/." do. */
 bool dyad_path_wants_directory(const char *path);
 
