@@ -18,6 +18,16 @@ static struct reading *reading_of(DIR *stream) {
     return reading && reading->stream == stream ? reading : NULL;
 }
 
+void steady_directory(int fd, struct stat *status) {
+    struct reading *reading = table_find(&readings, fd, sizeof *reading);
+    if (!reading || !reading->stream || reading->rewound) return;
+    const struct stat *then = &reading->listing.directory;
+    if (id_of(then) != id_of(status)) return;
+    status->st_mtim = then->st_mtim;
+    status->st_ctim = then->st_ctim;
+    status->st_size = then->st_size;
+}
+
 static void end_reading(struct reading *reading) {
     free_listing(&reading->listing);
     *reading = (struct reading){0};

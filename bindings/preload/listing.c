@@ -127,6 +127,7 @@ int load_listing(struct listing *listing, int fd, const char *path) {
     struct dyad_call call = {.op = DYAD_OP_LIST, .path = path, .on_data = collect,
                              .context = &published.records};
     listing->records.length = listing->position = 0;
+    SYS(fstat, fd, &listing->directory);
     int error = dyad_stub_call(&stub, &call);
     if (!error) error = build_index(&published);
     if (!error) error = add_from_disk(&listing->records, fd, &published);

@@ -16,6 +16,7 @@ struct buffer {
 struct listing {
     struct buffer records;
     size_t position;
+    struct stat directory; /* as it was then */
 };
 
 /* Lists the resolved path, reading its entries on disk from fd's start. It
@@ -29,7 +30,11 @@ static inline struct dirent *peek_entry(const struct listing *listing) {
     return (struct dirent *)(listing->records.bytes + listing->position);
 }
 
-/* directories.c: opendir, readdir and closedir, for our own walks. */
+/* directories.c. Fetching changes a directory on disk, which tar reports as an
+ * error. So while its stream is open, it keeps the times and size of its listing. */
+void steady_directory(int fd, struct stat *status);
+
+/* opendir, readdir and closedir, for our own walks. */
 DIR *open_directory_at(int dirfd, const char *path);
 struct dirent *read_directory(DIR *stream);
 int close_directory(DIR *stream);

@@ -1,5 +1,6 @@
 /* stat and its relatives. */
 #include "describe.h"
+#include "listing.h"
 
 /* A ghost has no blocks, which would make tar and cp take it for one big hole. */
 static int64_t blocks_for(int64_t size) { return (size + 4095) / 4096 * 8; }
@@ -41,12 +42,31 @@ EXPORT int fstatat(int dirfd, const char *path, struct stat *status, int flags) 
 }
 ALIAS(fstatat64, fstatat);
 
+static int stat_descriptor(int fd, struct stat *status) {
+#if __GLIBC_PREREQ(2, 33)
+    int result = NEXT(fstat)(fd, status);
+#else
+    int result = (int)from_kernel(SYS(fstat, fd, status));
+#endif
+    if (!result && S_ISDIR(status->st_mode)) steady_directory(fd, status);
+    return result;
+}
+
+EXPORT int fstat(int fd, struct stat *status) { return stat_descriptor(fd, status); }
+ALIAS(fstat64, fstat);
+
 /* What programs built before glibc 2.33 call. There is one layout on 64-bit systems. */
 EXPORT int __fxstatat(int layout, int dirfd, const char *path, struct stat *status, int flags) {
     (void)layout;
     return stat_at(dirfd, path, status, flags);
 }
 ALIAS(__fxstatat64, __fxstatat);
+
+EXPORT int __fxstat(int layout, int fd, struct stat *status) {
+    (void)layout;
+    return stat_descriptor(fd, status);
+}
+ALIAS(__fxstat64, __fxstat);
 
 EXPORT int __xstat(int layout, const char *path, struct stat *status) {
     (void)layout;
