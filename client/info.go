@@ -78,6 +78,9 @@ func (c *Client) locate(ctx context.Context, name string, keepLink bool) (info I
 		keepLink: keepLink,
 		onDone: func(reply local.Reply) (err error) {
 			info.location, err = local.ParseLocation(reply.Payload)
+			if !keepLink && info.Mode().Type() == fs.ModeSymlink {
+				return errAgain
+			}
 			return err
 		},
 	})

@@ -17,6 +17,9 @@ import (
 // maxLinks is the kernel's limit on the links in one path.
 const maxLinks = 40
 
+// errAgain says that the path has gained a link, and must be resolved again.
+var errAgain = errors.New("the path has changed")
+
 // request is a call on one name.
 type request struct {
 	local.Request
@@ -32,14 +35,15 @@ func (c *Client) callAt(ctx context.Context, name string, req request) (resolved
 		if req.Path, err = c.resolve(name, req.producing, req.keepLink); err != nil {
 			return "", err
 		}
-		again := false
 		err = c.call(ctx, req.Request, req.onData, func(reply local.Reply) error {
-			if again = reply.Outcome&local.Again != 0; again || req.onDone == nil {
+			if reply.Outcome&local.Again != 0 {
+				return errAgain
+			} else if req.onDone == nil {
 				return nil
 			}
 			return req.onDone(reply)
 		})
-		if !again {
+		if !errors.Is(err, errAgain) {
 			return req.Path, err
 		}
 	}

@@ -83,6 +83,7 @@ dyad_rc_t dyad_enter(const struct dyad_ctx *ctx, unsigned roles, struct dyad_cli
 dyad_rc_t dyad_request(const struct dyad_ctx *ctx, struct dyad_request *request, const char *fname);
 
 #define DYAD_ROLE_ANY (DYAD_ROLE_PRODUCER | DYAD_ROLE_CONSUMER)
+#define DYAD_LINKS_TO_FOLLOW 40
 #define DYAD_ERROR_MAX (DYAD_PATH_MAX + 1024)
 
 /* Records a failure: sets errno and the error text, prints the line, and

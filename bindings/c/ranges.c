@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 static dyad_rc_t locate(struct dyad_client *client, struct dyad_request *request, const char *fname,
@@ -10,7 +11,12 @@ static dyad_rc_t locate(struct dyad_client *client, struct dyad_request *request
 {
     request->call = (struct dyad_call){
         .op = DYAD_OP_LOCATE, .flags = flags, .answer = location, .answer_capacity = sizeof *location};
-    return dyad_send_at(client, request, fname);
+    dyad_rc_t rc = dyad_send_at(client, request, fname);
+    /* A link that was not here before is now, and the next try follows it. */
+    for (int links = 0; rc == DYAD_RC_OK && S_ISLNK(location->mode); links++)
+        rc = links < DYAD_LINKS_TO_FOLLOW ? dyad_send_at(client, request, fname)
+                                          : dyad_fail_plainly(DYAD_RC_BADFIO, ELOOP, fname);
+    return rc;
 }
 
 static dyad_rc_t fill_metadata(struct dyad_client *client, const char *fname, bool should_wait,

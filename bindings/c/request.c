@@ -6,8 +6,6 @@
 
 #include <dyad/common/dyad_envs.h>
 
-enum { LINKS_TO_FOLLOW = 40 };
-
 dyad_rc_t dyad_enter(const struct dyad_ctx *ctx, unsigned roles, struct dyad_client **client)
 {
     dyad_rc_t rc = DYAD_RC_OK;
@@ -100,7 +98,7 @@ dyad_rc_t dyad_send(struct dyad_client *client, struct dyad_call *call)
 
 dyad_rc_t dyad_send_at(struct dyad_client *client, struct dyad_request *request, const char *fname)
 {
-    for (int links = 0; links <= LINKS_TO_FOLLOW; links++) {
+    for (int links = 0; links <= DYAD_LINKS_TO_FOLLOW; links++) {
         dyad_rc_t rc = dyad_resolve(client, request, fname);
         if (rc != DYAD_RC_OK)
             return rc;

@@ -13,11 +13,16 @@ package harness
 
 import (
 	"cmp"
+	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 // Catalog says how a group's nodes find each other.
@@ -114,6 +119,9 @@ func New(t testing.TB, options Options) *Group {
 		}
 		g.Nodes = append(g.Nodes, n)
 	}
+	if g.Catalog == Embedded {
+		g.guardAgainstCrash()
+	}
 	t.Cleanup(g.close)
 	return g
 }
@@ -129,6 +137,24 @@ func (g *Group) For(t testing.TB) *Group {
 		view.Nodes = append(view.Nodes, &node)
 	}
 	return &view
+}
+
+// guardAgainstCrash stops the services if the test binary is killed or panics,
+// which runs no clean-up. It notices by the end of its standard input.
+func (g *Group) guardAgainstCrash() {
+	const script = `read -r _ || { for node; do DYAD_NODE=$node dyad stop --here; done; rm -rf "$0"; }`
+	guard := exec.Command("sh", "-c", script, g.Dir)
+	for _, n := range g.Nodes {
+		guard.Args, guard.Env = append(guard.Args, n.Name), slices.Concat(g.env, n.identity)
+	}
+	guard.SysProcAttr = &unix.SysProcAttr{Setpgid: true}
+	lifeline, err := guard.StdinPipe()
+	must(g.t, err)
+	must(g.t, guard.Start())
+	g.t.Cleanup(func() {
+		_, _ = io.WriteString(lifeline, "done\n")
+		_ = guard.Wait()
+	})
 }
 
 func (g *Group) close() {

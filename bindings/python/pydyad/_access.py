@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 from collections.abc import Callable
 from ctypes import byref, c_void_p
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydyad import _native
 from pydyad.bindings import Dyad
@@ -51,9 +52,16 @@ class Access:
         """Publish the file, which must be closed, if it was changed."""
         self._end(_Result.DONE)
 
-    def abandon(self) -> None:
-        """Leave the file unfinished. After finish, do nothing."""
+    def abandon(self, file: Any = None) -> None:
+        """Leave the file unfinished. After finish, do nothing.
+
+        Call it before closing, which under the preload library would publish.
+        The open file is flushed, so that the service sees all that was changed.
+        """
         if self._handle:
+            if file is not None:
+                with contextlib.suppress(Exception):
+                    file.flush()
             self._library.dyad_access_end(self._take(), _Result.ABANDONED)
 
     __del__ = abandon

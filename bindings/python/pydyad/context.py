@@ -57,7 +57,13 @@ def dyad_open(
     kwargs["opener"] = open_managed
     try:
         with open(file, mode, *args, **kwargs) as stream:
-            yield stream
+            try:
+                yield stream
+                if not stream.closed:
+                    stream.flush()
+            except BaseException:
+                access.abandon(stream)
+                raise
         access.finish()
     finally:
         access.abandon()

@@ -20,6 +20,8 @@ from pydyad.bindings import Dyad, FileInfo
 from pydyad.context import default_dyad, dyad_open
 from pydyad.errors import error_for
 
+_ABSENT = FileNotFoundError, NotADirectoryError, IsADirectoryError
+
 
 def _details(name: str, info: FileInfo) -> dict[str, Any]:
     directory = stat.S_ISDIR(info.mode)
@@ -80,7 +82,7 @@ class DyadFileSystem(AbstractFileSystem):  # type: ignore[misc]
         # fsspec's own tests turn every failure into "absent", which Zarr reads as zeros.
         try:
             return str(self.info(path)["type"])
-        except (FileNotFoundError, NotADirectoryError):
+        except _ABSENT:
             return None
 
     def ls(self, path: str, detail: bool = True, **kwargs: Any) -> list[Any]:
@@ -96,6 +98,18 @@ class DyadFileSystem(AbstractFileSystem):  # type: ignore[misc]
             with contextlib.suppress(FileNotFoundError):  # withdrawn meanwhile, or a dead link
                 listing.append(self.info(each))
         return listing
+
+    def cat(self, path: Any, recursive: bool = False, on_error: str = "raise", **kwargs: Any) -> Any:
+        if on_error == "raise":
+            return super().cat(path, recursive, **kwargs)
+        found = super().cat(path, recursive, on_error="return", **kwargs)
+        if not isinstance(found, dict):
+            return found
+        # Zarr asks to omit errors, and would read a chunk that failed as zeros.
+        for result in found.values():
+            if isinstance(result, Exception) and not isinstance(result, _ABSENT):
+                raise result
+        return {name: data for name, data in found.items() if on_error != "omit" or isinstance(data, bytes)}
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **kwargs: Any) -> bytes:
         local = self._local(path)
@@ -199,9 +213,11 @@ class _Writer(io.BufferedRandom):
             self.discard()
             warnings.warn(f"dyad: {self.name} was closed by an exception, so is not published", stacklevel=2)
         try:
+            self.flush()
             super().close()
         except BaseException:
             self.discard()
+            super().close()
             raise
         if self._autocommit:
             self.commit()
@@ -210,4 +226,4 @@ class _Writer(io.BufferedRandom):
         self._access.finish()
 
     def discard(self) -> None:
-        self._access.abandon()
+        self._access.abandon(self)

@@ -110,9 +110,9 @@ class Group:
 
     def _start_private(self, name: str, directory: str, scratch: str, cleanup: contextlib.ExitStack) -> Node:
         own = directory.replace("{node}", name) if "{node}" in directory else f"{directory}/{name}"
-        place = {"DYAD_GROUP": f"{scratch}/group", "DYAD_STATE_DIR": f"{scratch}/state"}
+        place = {"DYAD_GROUP": "", "DYAD_STATE_DIR": f"{scratch}/state"}
         node = Node(Path(own), {**place, **_roles(own), "DYAD_NODE": name, "FLUX_URI": ""})
-        _run(["start", "--here", "--listen=lo", *self._flags, own], node.environ)
+        _run(["start", "--here", *self._flags, own], node.environ)
         cleanup.callback(_run, ["stop", "--here"], node.environ)
         return node
 

@@ -61,5 +61,5 @@ class DyadFile(h5py.File):  # type: ignore[misc]
 
     def __exit__(self, kind: object, *exception: object) -> None:
         if kind is not None:
-            self._access.abandon()
+            self._access.abandon(self)
         self.close()

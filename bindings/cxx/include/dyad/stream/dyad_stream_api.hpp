@@ -144,14 +144,28 @@ private:
 
     bool finish(bool intended) noexcept
     {
-        bool whole;
-        try {
-            whole = is_open() ? rdbuf()->close() != nullptr : !m_access || !m_stream->fail();
-        } catch (...) { // a character that the locale cannot write
-            whole = false;
-        }
-        whole = whole && !(m_access && m_stream->bad());
-        return end_access(whole && intended ? DYAD_ACCESS_DONE : DYAD_ACCESS_ABANDONED) && whole;
+        if (!is_open() && !m_access)
+            return true;
+        bool whole = is_open() ? flushes() && !m_stream->bad() : !m_stream->fail();
+        // This comes first, because under the preload library closing publishes.
+        if (!whole || !intended)
+            end_access(DYAD_ACCESS_ABANDONED);
+        whole = closes() && whole;
+        return end_access(whole ? DYAD_ACCESS_DONE : DYAD_ACCESS_ABANDONED) && whole;
+    }
+
+    // Both throw on a character that the locale cannot write.
+    bool flushes() noexcept
+    try {
+        return rdbuf()->pubsync() == 0;
+    } catch (...) {
+        return false;
+    }
+    bool closes() noexcept
+    try {
+        return !is_open() || rdbuf()->close();
+    } catch (...) {
+        return false;
     }
 
     bool end_access(dyad_access_result_t result)
