@@ -14,6 +14,7 @@
 package dtltest
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -33,11 +34,14 @@ const (
 
 // Run tests a back end in one configuration. With -short it makes fewer
 // fetches in the test for leaks.
-func Run(t *testing.T, backend dtl.Backend, config dtl.Config) {
+func Run(t *testing.T, backend dtl.Backend, config dtl.Config) { run(t, backend, config, false) }
+
+func run(t *testing.T, backend dtl.Backend, config dtl.Config, brief bool) {
 	if InPeer() {
 		servePeer(backend, config)
 	}
 	s := newSuite(t, backend, config, t.TempDir())
+	s.brief = brief
 	goroutines := goleak.IgnoreCurrent()
 	for _, c := range []struct {
 		name string
@@ -65,7 +69,9 @@ func Run(t *testing.T, backend dtl.Backend, config dtl.Config) {
 		{"Idle", s.idle},
 		{"Reopen", s.reopen},
 	} {
-		t.Run(c.name, c.run)
+		if !brief || !slices.Contains([]string{"Cancel", "SlowDst", "CloseConsumer", "CloseOwner", "Flat"}, c.name) {
+			t.Run(c.name, c.run)
+		}
 	}
 	eventually(t, func() error { return goleak.Find(goroutines) })
 }

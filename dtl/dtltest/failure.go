@@ -10,7 +10,10 @@ import (
 )
 
 // eachFault runs a case with a peer that dies and with one that freezes.
-func eachFault(t *testing.T, stages []string, run func(t *testing.T, stage string, fail func(*process))) {
+func (s *suite) eachFault(t *testing.T, stages []string, run func(t *testing.T, stage string, fail func(*process))) {
+	if s.brief {
+		stages = stages[len(stages)-1:]
+	}
 	for _, stage := range stages {
 		t.Run("Dies"+stage, func(t *testing.T) { run(t, stage, (*process).kill) })
 		t.Run("Freezes"+stage, func(t *testing.T) { run(t, stage, (*process).freeze) })
@@ -37,7 +40,7 @@ func (s *suite) ownerFails(t *testing.T) {
 	healthy := s.open(t, server.handle, 3*shortTimeout)
 	consumer := s.open(t, nil, shortTimeout)
 	stages := []string{"BeforeContact", "WhileIdle", "InHandler", "AtFirstPiece", "MidStream"}
-	eachFault(t, stages, func(t *testing.T, stage string, fail func(*process)) {
+	s.eachFault(t, stages, func(t *testing.T, stage string, fail func(*process)) {
 		owner := s.spawn(t, role{Timeout: shortTimeout})
 		o := order{Length: large}
 		var before hook
@@ -82,7 +85,7 @@ func (s *suite) consumerFails(t *testing.T) {
 	owner := s.open(t, server.handle, shortTimeout)
 	healthy := s.open(t, nil, 3*shortTimeout)
 	stages := []string{"InHandlerOfSmall", "InHandlerOfLarge", "MidStream"}
-	eachFault(t, stages, func(t *testing.T, stage string, fail func(*process)) {
+	s.eachFault(t, stages, func(t *testing.T, stage string, fail func(*process)) {
 		r := role{Timeout: 3 * shortTimeout, Owner: owner.Addr(), Order: order{Action: hold, Offset: 3, Length: large}}
 		switch stage {
 		case "InHandlerOfSmall":

@@ -33,6 +33,7 @@ type suite struct {
 	backend dtl.Backend
 	config  dtl.Config
 	test    string // the test or benchmark that a peer process runs
+	brief   bool   // leave out most of what waits for a deadline
 	path    string // a file that holds content
 }
 

@@ -88,19 +88,20 @@ type process struct {
 	killed  bool
 }
 
+// exactly returns the pattern that selects one test.
+func exactly(test string) string {
+	return "^" + strings.ReplaceAll(regexp.QuoteMeta(test), "/", "$/^") + "$"
+}
+
 // spawn starts a peer. Unless it is killed, it must end cleanly with the test.
 func (s *suite) spawn(t testing.TB, r role) *process {
 	t.Helper()
 	if r.Path == "" {
 		r.Path = s.path
 	}
-	parts := strings.Split(s.test, "/")
-	for i, part := range parts {
-		parts[i] = "^" + regexp.QuoteMeta(part) + "$"
-	}
-	args := []string{"-test.run=" + strings.Join(parts, "/")}
+	args := []string{"-test.run=" + exactly(s.test)}
 	if _, ok := t.(*testing.B); ok {
-		args = []string{"-test.run=^$", "-test.bench=" + strings.Join(parts, "/")}
+		args = []string{"-test.run=^$", "-test.bench=" + exactly(s.test)}
 	}
 	must := func(err error) {
 		if err != nil {
