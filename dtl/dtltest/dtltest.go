@@ -65,11 +65,12 @@ func run(t *testing.T, backend dtl.Backend, config dtl.Config, brief bool) {
 		{"CloseOwner", s.closeOwner},
 		{"OwnerFails", s.ownerFails},
 		{"ConsumerFails", s.consumerFails},
+		{"KilledAtFullSpeed", s.killedAtFullSpeed},
 		{"Flat", s.flat},
 		{"Idle", s.idle},
 		{"Reopen", s.reopen},
 	} {
-		if !brief || !slices.Contains([]string{"Cancel", "SlowDst", "CloseConsumer", "CloseOwner", "Flat"}, c.name) {
+		if !brief || !slices.Contains([]string{"Cancel", "SlowDst", "CloseConsumer", "CloseOwner", "KilledAtFullSpeed", "Flat"}, c.name) {
 			t.Run(c.name, c.run)
 		}
 	}

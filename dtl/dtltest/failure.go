@@ -1,6 +1,7 @@
 package dtltest
 
 import (
+	"errors"
 	"strings"
 	"testing"
 
@@ -116,4 +117,33 @@ func (s *suite) consumerFails(t *testing.T) {
 		}
 		eventually(t, func() error { return released(owner) })
 	})
+}
+
+// killedAtFullSpeed kills a peer while bytes are on their way in both
+// directions. Some libraries abort the process that survives.
+func (s *suite) killedAtFullSpeed(t *testing.T) {
+	server := newServer(t, s.path)
+	survivor := s.open(t, server.handle, shortTimeout)
+	var fetches errgroup.Group
+	for round := range int64(8) {
+		accepted := server.accepted.Load()
+		peer := s.spawn(t, role{Timeout: longTimeout, Owner: survivor.Addr(), Order: order{Length: large}, Repeat: true})
+		eventually(t, func() error {
+			if server.accepted.Load() == accepted {
+				return errors.New("the peer has not called")
+			}
+			return fetch(survivor, peer.addr, order{}, nil)
+		})
+		dying := make(chan struct{}, 1)
+		fetches.Go(func() error {
+			defer close(dying)
+			_ = fetch(survivor, peer.addr, order{Length: large}, once(round*mib, func() error { dying <- struct{}{}; return nil }))
+			return nil
+		})
+		await(t, "the stream", dying)
+		peer.kill()
+	}
+	_ = await(t, "the fetches", background(fetches.Wait))
+	eventually(t, server.settled)
+	recovers(t, s.open(t, nil, 3*shortTimeout), survivor.Addr())
 }

@@ -31,6 +31,8 @@ type role struct {
 	Order order
 	// Pause makes it stop itself at the first write after a mebibyte.
 	Pause bool
+	// Repeat makes it fetch again and again, and report nothing.
+	Repeat bool
 }
 
 // servePeer plays a role until its standard input ends. It reports in lines
@@ -60,6 +62,9 @@ func servePeer(backend dtl.Backend, config dtl.Config) {
 	input := bufio.NewScanner(os.Stdin)
 	if r.Owner != "" {
 		go func() {
+			for r.Repeat {
+				_ = fetch(transport, r.Owner, r.Order, nil)
+			}
 			err := fetch(transport, r.Owner, r.Order, once(mib, func() error {
 				if r.Pause {
 					fmt.Fprintln(reports, "pausing")
