@@ -84,7 +84,10 @@ type Config struct {
 	Spin bool
 	// Timeout is how long a peer may make no progress.
 	Timeout time.Duration
-	Log     zerolog.Logger
+	// Moved, if set, is called after a Transport has had to change its Addr
+	// to recover from a fault. Peers cannot reach it until they learn that.
+	Moved func()
+	Log   zerolog.Logger
 }
 
 // Patience returns Timeout or its default.

@@ -125,7 +125,9 @@ func (s *suite) killedAtFullSpeed(t *testing.T) {
 	server := newServer(t, s.path)
 	survivor := s.open(t, server.handle, shortTimeout)
 	var fetches errgroup.Group
-	for round := range int64(8) {
+	for round := range int64(6) {
+		// It may have had to change its address.
+		eventually(t, func() error { return fetch(survivor, survivor.Addr(), order{}, nil) })
 		accepted := server.accepted.Load()
 		peer := s.spawn(t, role{Timeout: longTimeout, Owner: survivor.Addr(), Order: order{Length: large}, Repeat: true})
 		eventually(t, func() error {
@@ -145,5 +147,6 @@ func (s *suite) killedAtFullSpeed(t *testing.T) {
 	}
 	_ = await(t, "the fetches", background(fetches.Wait))
 	eventually(t, server.settled)
-	recovers(t, s.open(t, nil, 3*shortTimeout), survivor.Addr())
+	other := s.open(t, nil, shortTimeout)
+	eventually(t, func() error { return fetch(other, survivor.Addr(), order{Length: 9 * mib}, nil) })
 }

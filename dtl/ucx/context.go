@@ -15,6 +15,9 @@ import (
 	"dyad/dtl"
 )
 
+// sharedMemory is what UCX_TLS may call it.
+var sharedMemory = []string{"sm", "shm", "mm", "posix", "sysv"}
+
 // setting is one of UCX's variables, which we set unless the user has.
 type setting struct {
 	name, value string
@@ -33,16 +36,21 @@ func settings(networks []string, fastOnly bool) []setting {
 	list = append(list, setting{"NET_DEVICES", strings.Join(networks, ","), nil})
 
 	// UCX warns of a setting for a transport that is not in use.
-	if allowed(true, "sm", "shm", "mm", "posix", "sysv") {
+	if allowed(true, sharedMemory...) {
 		// Without this, asking to hear of failed peers turns shared memory off.
 		list = append(list, setting{"MM_ERROR_HANDLING", "y", []string{"POSIX_ERROR_HANDLING", "SYSV_ERROR_HANDLING"}})
 	}
 	if allowed(!fastOnly, "tcp") {
 		// A peer's segments must fit in ours, so the two sizes go together.
 		segments := []string{"TCP_TX_SEG_SIZE", "TCP_RX_SEG_SIZE", "TX_SEG_SIZE", "RX_SEG_SIZE"}
-		list = append(list, setting{"TCP_TX_SEG_SIZE", "256k", segments}, setting{"TCP_RX_SEG_SIZE", "256k", segments},
-			// A blocking connect to a lost peer would hold up the whole worker.
-			setting{"TCP_CONN_NB", "y", []string{"CONN_NB"}})
+		list = append(list, setting{"TCP_TX_SEG_SIZE", "256k", segments}, setting{"TCP_RX_SEG_SIZE", "256k", segments})
+		// A connect that blocks holds up the whole worker, but older releases
+		// can fail an assertion if one that does not is refused.
+		if older() {
+			list = append(list, setting{"TCP_SYN_CNT", "1", []string{"SYN_CNT"}})
+		} else {
+			list = append(list, setting{"TCP_CONN_NB", "y", []string{"CONN_NB"}})
+		}
 	}
 	return slices.DeleteFunc(list, func(s setting) bool {
 		return slices.ContainsFunc(append([]string{s.name}, s.unless...), func(name string) bool {
@@ -64,11 +72,16 @@ func allowed(otherwise bool, transports ...string) bool {
 	})
 }
 
-// key is the name under which ucp_config_modify takes the setting.
-func (s setting) key() string {
+// older reports whether this UCX is from before 1.17.
+func older() bool {
 	var major, minor, release C.uint
 	C.ucp_get_version(&major, &minor, &release)
-	if major == 1 && minor < 17 {
+	return major == 1 && minor < 17
+}
+
+// key is the name under which ucp_config_modify takes the setting.
+func (s setting) key() string {
+	if older() {
 		return strings.TrimPrefix(s.name, "TCP_")
 	}
 	return s.name

@@ -2,42 +2,49 @@
 
 package ucx
 
-import (
-	"encoding/binary"
+import "encoding/binary"
 
-	"dyad/dtl/internal/rma"
+const (
+	frameHeader = 1 + 8 + 8 + 8 + 4 + 4 + 4
+	maxAddress  = 1 << 20
+	maxFrame    = frameHeader + maxAddress + fragmentSize
 )
 
 const (
-	frameHeader = 8 + 8 + 4
-	maxAddress  = 1 << 20
-	maxFrame    = frameHeader + maxAddress + rma.MaxMessage
+	kindAnswer = iota + 1
+	kindCall
+	kindRead
+	kindWrite
 )
 
-// frame is an active message. A call names its sender, because the endpoint
-// that UCX offers for replies can vanish unannounced while a Handler runs.
+// frame is an active message. All but answers name their sender, because the
+// endpoint that UCX offers for replies can vanish while a Handler runs.
 type frame struct {
-	call    uint64
-	serial  uint64 // of the sender's link
-	sender  []byte // empty in an answer
-	message []byte
+	kind   byte
+	call   uint64
+	serial uint64 // of the sender's link
+	// What a read or a write concerns.
+	buffer uint64
+	at, n  uint32
+
+	sender, message []byte
 }
 
 // appendHead appends what goes before the message.
-func appendHead(p []byte, call, serial uint64, sender string) []byte {
-	p = binary.LittleEndian.AppendUint64(p, call)
-	p = binary.LittleEndian.AppendUint64(p, serial)
-	p = binary.LittleEndian.AppendUint32(p, uint32(len(sender)))
-	return append(p, sender...)
+func (m *frame) appendHead(p []byte) []byte {
+	order := binary.LittleEndian
+	p = order.AppendUint64(order.AppendUint64(order.AppendUint64(append(p, m.kind), m.call), m.serial), m.buffer)
+	p = order.AppendUint32(order.AppendUint32(order.AppendUint32(p, m.at), m.n), uint32(len(m.sender)))
+	return append(p, m.sender...)
 }
 
-func parseFrame(p []byte) (frame, bool) {
-	if len(p) < frameHeader {
-		return frame{}, false
+// parseFrame returns a frame of no kind if p is not one.
+func parseFrame(p []byte) frame {
+	order := binary.LittleEndian
+	if len(p) < frameHeader || int64(order.Uint32(p[33:])) > int64(len(p)-frameHeader) {
+		return frame{}
 	}
-	n, rest := int64(binary.LittleEndian.Uint32(p[16:])), p[frameHeader:]
-	if n > int64(len(rest)) {
-		return frame{}, false
-	}
-	return frame{binary.LittleEndian.Uint64(p), binary.LittleEndian.Uint64(p[8:]), rest[:n], rest[n:]}, true
+	n, rest := order.Uint32(p[33:]), p[frameHeader:]
+	return frame{p[0], order.Uint64(p[1:]), order.Uint64(p[9:]), order.Uint64(p[17:]),
+		order.Uint32(p[25:]), order.Uint32(p[29:]), rest[:n], rest[n:]}
 }

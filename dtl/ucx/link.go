@@ -15,6 +15,7 @@ import (
 type link struct {
 	addr    string
 	ep      C.ucp_ep_h
+	tcp     bool          // it has no other lane
 	serial  uint64        // grows from link to link
 	partner atomic.Uint64 // the serial of the peer's link, once it has called
 	failure atomic.Pointer[error]
@@ -37,7 +38,7 @@ func (f *fabric) dial(addr string) (*link, error) {
 		return nil, err
 	}
 	f.lastID++
-	l := &link{addr: addr, ep: ep, serial: f.lastID}
+	l := &link{addr: addr, ep: ep, serial: f.lastID, tcp: onlyTCP(ep)}
 	f.byEndpoint[ep] = l
 	return l, nil
 }

@@ -7,7 +7,9 @@ import "C"
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/binary"
+	"errors"
 	"slices"
 	"unsafe"
 
@@ -22,7 +24,7 @@ const (
 	maxKeys = 24
 	// maxRetired bounds the retired buffers that stay registered.
 	maxRetired = 32
-	// keyHeader is a serial number and an address, which precede UCX's key.
+	// keyHeader is a random number and an address, which precede UCX's key.
 	keyHeader = 16
 
 	get, put C.int = 0, 1
@@ -59,23 +61,24 @@ func (f *fabric) Register(size int) (rma.Buffer, error) {
 		return nil, err
 	}
 	defer C.ucp_rkey_buffer_release(packed)
-	f.lastID++
-	key := binary.LittleEndian.AppendUint64(nil, f.lastID)
+	key := make([]byte, 8)
+	_, _ = rand.Read(key)
 	key = binary.LittleEndian.AppendUint64(key, uint64(uintptr(attr.address)))
 	b := &buffer{unsafe.Slice((*byte)(attr.address), size), f, handle, append(key, unsafe.Slice((*byte)(packed), length)...)}
-	f.buffers[b] = struct{}{}
+	f.buffers[binary.LittleEndian.Uint64(key)] = b
 	return b, nil
 }
 
 func (b *buffer) Key() []byte { return b.key }
 
-// Retire frees the pages but not the addresses: over TCP, UCX writes wherever
-// a late put says, registered or not. Only much later does the registration
+// Retire frees the pages but not the addresses: where UCX imitates RMA it writes
+// wherever a late put says, registered or not. Only much later does the registration
 // go, and then plain memory takes its place.
 func (b *buffer) Retire() {
 	f := b.fabric
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	delete(f.buffers, binary.LittleEndian.Uint64(b.key))
 	if unix.Madvise(b.HostMemory, unix.MADV_REMOVE) != nil {
 		_ = unix.Madvise(b.HostMemory, unix.MADV_DONTNEED)
 	}
@@ -84,7 +87,6 @@ func (b *buffer) Retire() {
 	}
 	oldest := f.retired[0]
 	f.retired = f.retired[1:]
-	delete(f.buffers, oldest)
 	C.ucp_mem_unmap(f.context, oldest.handle)
 	_, _ = unix.MmapPtr(-1, 0, unsafe.Pointer(&oldest.HostMemory[0]), uintptr(len(oldest.HostMemory)), unix.PROT_READ|unix.PROT_WRITE,
 		unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE|unix.MAP_FIXED_NOREPLACE)
@@ -100,9 +102,6 @@ type remoteKey struct {
 
 // useKey sets op.key until releaseKey.
 func (f *fabric) useKey(op *operation, packed []byte) C.ucs_status_t {
-	if len(packed) <= keyHeader {
-		return C.UCS_ERR_INVALID_PARAM
-	}
 	if i := slices.IndexFunc(f.keys, func(k *remoteKey) bool { return k.link == op.link && k.packed == string(packed) }); i >= 0 {
 		op.key = f.keys[i]
 		f.keys = slices.Delete(f.keys, i, i+1)
@@ -139,6 +138,17 @@ func (f *fabric) dropKeys(unwanted func(*remoteKey) bool) {
 }
 
 func (f *fabric) transfer(ctx context.Context, peer destination, way C.int, key []byte, local *buffer, n int) error {
+	if len(key) <= keyHeader {
+		return errors.New("the peer named no buffer")
+	}
+	p, err := f.acquire(peer)
+	if err != nil {
+		return err
+	}
+	defer f.links.Release(p, false)
+	if p.Endpoint.tcp {
+		return f.emulate(ctx, peer, way, key, local.HostMemory[:n])
+	}
 	return f.perform(ctx, peer, false, func(op *operation) C.ucs_status_t {
 		if status := f.useKey(op, key); status != C.UCS_OK {
 			return status

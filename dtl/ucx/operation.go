@@ -8,6 +8,7 @@ import "C"
 import (
 	"context"
 	"errors"
+	"unsafe"
 
 	"dyad/dtl/internal/rma"
 )
@@ -31,6 +32,8 @@ type outcome struct {
 	memory *C.event // holds the answer; the receiver frees it
 	err    error
 }
+
+func (o outcome) free() { C.free(unsafe.Pointer(o.memory)) }
 
 // settle passes an operation its outcome, and reports whether anyone waited.
 func (f *fabric) settle(op *operation, result outcome) bool {

@@ -22,13 +22,8 @@ const spinsBeforeNap = 64
 func (f *fabric) drain() {
 	for idle := 0; ; {
 		moved, asleep := f.poll()
-		if asleep {
+		if asleep || f.stopping.Err() != nil {
 			return
-		}
-		select {
-		case <-f.stopping:
-			return
-		default:
 		}
 		if idle++; moved {
 			idle = 0
@@ -62,13 +57,19 @@ func (f *fabric) poll() (moved, asleep bool) {
 				failed = append(failed, l)
 			}
 		case C.EVENT_MESSAGE:
-			m, ok := parseFrame(unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(e), C.sizeof_event)), e.length))
-			if ok && len(m.sender) > 0 {
+			m := parseFrame(unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(e), C.sizeof_event)), e.length))
+			switch m.kind {
+			case kindCall:
 				calls = append(calls, &inbound{m, f, e})
 				continue
-			}
-			if op := f.operations[m.call]; ok && op != nil && op.answered && f.settle(op, outcome{answer: m.message, memory: e}) {
-				continue
+			case kindRead, kindWrite:
+				if f.serveFragment(&inbound{m, f, e}) {
+					continue
+				}
+			case kindAnswer:
+				if op := f.operations[m.call]; op != nil && op.answered && f.settle(op, outcome{answer: m.message, memory: e}) {
+					continue
+				}
 			}
 		}
 		C.free(unsafe.Pointer(e))

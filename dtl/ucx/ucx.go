@@ -9,8 +9,11 @@ package ucx
 import "C"
 
 import (
+	"context"
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 	"unsafe"
@@ -23,11 +26,7 @@ import (
 func Backend() dtl.Backend {
 	return dtl.Backend{
 		Name: "ucx",
-		Open: func(config dtl.Config) (dtl.Transport, error) {
-			return rma.Open(config, dtl.Push, func(receive func(rma.Inbound)) (rma.Fabric, error) {
-				return open(config, receive)
-			})
-		},
+		Open: openTransport,
 		Describe: func() (string, []string) {
 			return C.GoString(C.ucp_get_version_string()), names(findDevices())
 		},
@@ -40,11 +39,13 @@ type fabric struct {
 	receive func(rma.Inbound)
 	self    address
 	addr    string
+	sender  []byte           // addr, for frames
 	links   rma.Peers[*link] // its lock comes before mu
 
 	wakeup   *rma.Wakeup // nil when spinning
-	stopping chan struct{}
-	progress sync.WaitGroup
+	stopping context.Context
+	stop     context.CancelFunc
+	running  sync.WaitGroup
 
 	// mu is held for every call into UCX.
 	mu         sync.Mutex
@@ -54,7 +55,7 @@ type fabric struct {
 	lastID     uint64
 	operations map[uint64]*operation
 	byEndpoint map[C.ucp_ep_h]*link
-	buffers    map[*buffer]struct{}
+	buffers    map[uint64]*buffer // by the number that starts the key
 	retired    []*buffer
 	keys       []*remoteKey // least recently used first
 }
@@ -67,19 +68,19 @@ func check(doing string, status C.ucs_status_t) error {
 }
 
 func open(config dtl.Config, receive func(rma.Inbound)) (*fabric, error) {
-	context, err := newContext(config)
+	ucp, err := newContext(config)
 	if err != nil {
 		return nil, err
 	}
 	f := &fabric{
-		config: config, receive: receive, context: context,
+		config: config, receive: receive, context: ucp,
 		worker:     (*C.worker)(C.malloc(C.sizeof_worker)),
-		stopping:   make(chan struct{}),
 		lastID:     rand.Uint64() >> 1,
 		operations: map[uint64]*operation{},
 		byEndpoint: map[C.ucp_ep_h]*link{},
-		buffers:    map[*buffer]struct{}{},
+		buffers:    map[uint64]*buffer{},
 	}
+	f.stopping, f.stop = context.WithCancel(context.Background())
 	f.links.Dial, f.links.HangUp = f.dial, f.hangUp
 	if err := f.start(); err != nil {
 		f.destroy()
@@ -104,14 +105,15 @@ func (f *fabric) start() (err error) {
 		return err
 	}
 	f.addr = f.self.String()
+	f.sender = []byte(f.addr)
 	if f.config.Spin {
-		f.progress.Go(f.drain)
+		f.running.Go(f.drain)
 		return nil
 	}
 	if f.wakeup, err = rma.NewWakeup(int(f.worker.fd)); err != nil {
 		return fmt.Errorf("watching UCX's events: %w", err)
 	}
-	f.progress.Go(func() { f.wakeup.Run(f.drain) })
+	f.running.Go(func() { f.wakeup.Run(f.drain) })
 	return nil
 }
 
@@ -138,11 +140,11 @@ func (f *fabric) Held() int {
 }
 
 func (f *fabric) Close() error {
-	close(f.stopping)
+	f.stop()
 	if f.wakeup != nil {
 		f.wakeup.Close()
 	}
-	f.progress.Wait()
+	f.running.Wait()
 	f.links.Close()
 	for deadline := time.Now().Add(time.Second); ; time.Sleep(100 * time.Microsecond) {
 		f.poll()
@@ -169,7 +171,7 @@ func (f *fabric) destroy() {
 		C.free(unsafe.Pointer(e))
 		e = next
 	}
-	for b := range f.buffers {
+	for _, b := range slices.AppendSeq(f.retired, maps.Values(f.buffers)) {
 		C.ucp_mem_unmap(f.context, b.handle)
 	}
 	C.ucp_cleanup(f.context)

@@ -136,23 +136,45 @@ func TestSharedMemoryStaysInItsPlace(t *testing.T) {
 
 func TestLongAnswersReachAPeerThatRedialled(t *testing.T) {
 	config := dtl.Config{FastOnly: true}
-	var inner *fabric
-	consumer, err := rma.Open(config, dtl.Push, func(receive func(rma.Inbound)) (_ rma.Fabric, err error) {
-		inner, err = open(config, receive)
-		return inner, err
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer consumer.Close()
-	owner := mustOpen(t, config)
+	consumer, owner := mustOpen(t, config), mustOpen(t, config)
 	long := bytes.Repeat([]byte("dyad"), 10_000)
 	for round := range 5 {
 		var got bytes.Buffer
 		if err := consumer.Fetch(t.Context(), owner.Addr(), long, &got); err != nil || !bytes.Equal(got.Bytes(), long) {
 			t.Fatalf("round %d: %d bytes, %v", round, got.Len(), err)
 		}
-		inner.links.Forget(owner.Addr(), func(*link) bool { return true })
+		fabricOf(consumer).links.Forget(owner.Addr(), func(*link) bool { return true })
+	}
+}
+
+func fabricOf(t dtl.Transport) *fabric { return t.(*transport).current.Load().fabric }
+
+func TestLanesAreToldApart(t *testing.T) {
+	for tls, want := range map[string]bool{"all": false, "sm": false, "tcp": true} {
+		t.Setenv("UCX_TLS", tls)
+		a, b := mustOpen(t, dtl.Config{}), mustOpen(t, dtl.Config{})
+		p, err := fabricOf(a).links.Acquire(b.Addr())
+		if err != nil {
+			t.Fatal(err)
+		}
+		if p.Endpoint.tcp != want {
+			t.Errorf("UCX_TLS=%s: only TCP is %v", tls, !want)
+		}
+		fabricOf(a).links.Release(p, false)
+	}
+}
+
+func TestADeafWorkerIsReplaced(t *testing.T) {
+	moved := make(chan struct{})
+	owner := mustOpen(t, dtl.Config{FastOnly: true, Moved: func() { close(moved) }})
+	fabricOf(owner).wakeup.Close() // it now takes nothing from its queue
+	select {
+	case <-moved:
+	case <-time.After(time.Minute):
+		t.Fatal("the worker stays")
+	}
+	if err := mustOpen(t, dtl.Config{FastOnly: true}).Fetch(t.Context(), owner.Addr(), nil, io.Discard); err != nil {
+		t.Error(err)
 	}
 }
 
@@ -171,8 +193,8 @@ func TestRetiredBuffersStayWritable(t *testing.T) {
 		seen[&b.(*buffer).HostMemory[0]] = true
 		b.Retire()
 	}
-	if len(seen) != 2*maxRetired || len(f.buffers) != maxRetired {
-		t.Fatalf("%d addresses for %d buffers, and %d are registered", len(seen), 2*maxRetired, len(f.buffers))
+	if len(seen) != 2*maxRetired || len(f.retired) != maxRetired {
+		t.Fatalf("%d addresses for %d buffers, and %d are registered", len(seen), 2*maxRetired, len(f.retired))
 	}
 	for first := range seen {
 		*first = 1
@@ -202,9 +224,9 @@ func FuzzAddress(f *testing.F) {
 }
 
 func FuzzFrame(f *testing.F) {
-	f.Add(append(appendHead(nil, 1, 2, "sender"), "message"...))
+	f.Add(append((&frame{kindWrite, 1, 2, 3, 4, 5, []byte("sender"), nil}).appendHead(nil), "message"...))
 	f.Fuzz(func(t *testing.T, p []byte) {
-		if m, ok := parseFrame(p); ok && !bytes.Equal(append(appendHead(nil, m.call, m.serial, string(m.sender)), m.message...), p) {
+		if m := parseFrame(p); m.kind != 0 && !bytes.Equal(append(m.appendHead(nil), m.message...), p) {
 			t.Errorf("%x does not survive", p)
 		}
 	})

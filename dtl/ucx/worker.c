@@ -135,11 +135,11 @@ void worker_disconnect(worker *w, ucp_ep_h ep) {
 }
 
 ucs_status_t worker_send(worker *w, ucp_ep_h ep, uint64_t id, const void *head, size_t head_length,
-                         const void *body, size_t body_length) {
+                         const unsigned char *body, size_t body_length) {
     event *e = new_event(w, EVENT_DONE, id, head_length + body_length);
     if (!e) return UCS_ERR_NO_MEMORY;
     memcpy(e + 1, head, head_length);
-    memcpy((char *)(e + 1) + head_length, body, body_length);
+    if (body_length) memcpy((char *)(e + 1) + head_length, body, body_length);
     ucp_request_param_t param = completing(e);
     param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
     param.flags = UCP_AM_SEND_FLAG_EAGER; /* a rendezvous would be RMA for a stranger */

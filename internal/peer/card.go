@@ -16,7 +16,9 @@ type Card struct {
 	Node     string `json:"node"`
 	// Run names this run of the service, and is the audience of requests.
 	Run uint64 `json:"run,string"`
-	PID int    `json:"pid"`
+	// Revision grows when the card changes within a run.
+	Revision int `json:"revision"`
+	PID      int `json:"pid"`
 	// Machine is equal for nodes that can share memory.
 	Machine string `json:"machine"`
 	// Auto says that the node brings up modes on request.

@@ -169,6 +169,7 @@ func (r *Router) Raise(ctx context.Context, mode string) error {
 	}
 	r.mu.Lock()
 	r.running = append(r.running, up)
+	r.self.Revision++
 	clear(r.peers)
 	r.mu.Unlock()
 	r.Transport.Log.Info().Str("mode", up.Mode).Msg("brought up a mode on request")
@@ -195,6 +196,24 @@ func (r *Router) Admit(ctx context.Context, modes settings.Modes) (err error) {
 		}
 	}
 	return err
+}
+
+// moved announces the new address of a rail.
+func (r *Router) moved() {
+	r.mu.Lock()
+	r.self.Revision++
+	for _, up := range r.running {
+		up.Rails = nil
+		for _, rail := range up.rails {
+			up.Rails = append(up.Rails, rail.Addr())
+		}
+	}
+	r.mu.Unlock()
+	ctx, cancel := context.WithTimeout(context.Background(), r.Transport.Patience())
+	defer cancel()
+	if err := r.Announce(ctx); err != nil {
+		r.Transport.Log.Warn().Err(err).Msg("cannot announce a rail's new address")
+	}
 }
 
 // Card returns this node's card.

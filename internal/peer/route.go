@@ -74,7 +74,7 @@ func (r *Router) Use(ctx context.Context, node string, modes settings.Modes, siz
 		}
 		if again, refreshErr := r.refresh(context.WithoutCancel(ctx), node); ctx.Err() != nil || refreshErr != nil {
 			return err
-		} else if again.card.Run != k.card.Run {
+		} else if again != k {
 			return r.Use(ctx, node, modes, size, work)
 		}
 		// Fall back only if the mode is at fault, and not the peer or the file.

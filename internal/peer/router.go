@@ -60,6 +60,7 @@ func NewRouter(ctx context.Context, config Config) (*Router, error) {
 	}
 	r := &Router{Config: config, key: trust.NewKey(secret), peers: map[string]*known{}}
 	r.self = Card{Protocol: trust.Version, Node: r.Node, Run: rand.Uint64(), PID: os.Getpid(), Machine: thisMachine(), Auto: len(r.Modes) == 0}
+	r.Transport.Moved = r.moved
 	serving := r.Transport.Handler != nil
 	if serving {
 		r.Transport.Handler = r.key.Guard(r.self.Run, r.Transport.Log, r.Transport.Handler)
@@ -147,7 +148,7 @@ func (r *Router) learn(node string, text []byte) (*known, error) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if k := r.peers[node]; k != nil && k.card.Run == card.Run && len(k.card.Offers) >= len(card.Offers) {
+	if k := r.peers[node]; k != nil && k.card.Run == card.Run && k.card.Revision >= card.Revision {
 		return k, nil
 	}
 	r.peers[node] = &known{card, map[string][]*Route{}}
