@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dyad/internal/local"
+	"dyad/internal/socket"
 )
 
 // maxSessions bounds the connections of programs, and so the waiters.
@@ -19,10 +20,13 @@ func (s *Service) socketPath() string { return s.StateDir + "/socket" }
 
 // listen replaces the socket in one step: programs take a missing one to mean
 // that there is no service to wait for.
-func (s *Service) listen() error {
+func (s *Service) listen() (err error) {
+	if s.poller, err = socket.NewPoller(); err != nil {
+		return err
+	}
 	fresh := s.socketPath() + ".new"
 	os.Remove(fresh)
-	err := local.WithShortPath(fresh, func(path string) (err error) {
+	err = local.WithShortPath(fresh, func(path string) (err error) {
 		s.listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: path, Net: "unix"})
 		return err
 	})
@@ -46,7 +50,7 @@ func (s *Service) accept() {
 		limit = int(min(maxSessions, files.Cur/4*3))
 	}
 	for {
-		conn, err := s.listener.AcceptUnix()
+		raw, err := s.listener.AcceptUnix()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		} else if err != nil {
@@ -54,10 +58,14 @@ func (s *Service) accept() {
 			s.sleep(50 * time.Millisecond)
 			continue
 		}
-		pid, err := local.SameUser(conn)
+		var conn *socket.Conn
+		pid, err := local.SameUser(raw)
+		if err == nil {
+			conn, err = s.poller.Adopt(raw)
+		}
 		if err != nil {
 			s.Log.Warn().Err(err).Msg("refused a program")
-			conn.Close()
+			raw.Close()
 			continue
 		}
 		session := newSession(s, conn, pid)

@@ -27,6 +27,7 @@ import (
 	"dyad/internal/ledger"
 	"dyad/internal/peer"
 	"dyad/internal/settings"
+	"dyad/internal/socket"
 )
 
 const (
@@ -79,6 +80,7 @@ type Service struct {
 	ledger   *ledger.Ledger
 	router   *peer.Router
 	listener *net.UnixListener
+	poller   *socket.Poller
 	metrics  *metrics
 	cache    cache
 	ghosts   ghosts
@@ -171,16 +173,15 @@ func (s *Service) release() {
 	s.cancel()
 	s.mu.Lock()
 	s.closed = true
-	sessions := slices.Collect(maps.Keys(s.sessions))
 	s.mu.Unlock()
-	for _, session := range sessions {
-		session.dismiss()
-	}
 	s.metrics.close()
 	for _, sp := range s.allSpaces() {
 		sp.Close()
 	}
 	s.running.Wait()
+	if s.poller != nil {
+		s.poller.Close()
+	}
 	if s.router != nil {
 		s.router.Close()
 	}

@@ -3,44 +3,34 @@ package service
 import (
 	"errors"
 	"fmt"
-	"io"
-	"net"
-	"os"
 	"slices"
-	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"dyad/internal/local"
+	"dyad/internal/socket"
 )
 
 // sessionBuffer holds a usual request; a waiter keeps no more than this.
 const sessionBuffer = 512
 
-// longAgo is a deadline that has passed.
-var longAgo = time.Unix(1, 0)
-
 // session is one connection of a program, served by one goroutine.
 type session struct {
 	svc     *Service
-	conn    *net.UnixConn
+	conn    *socket.Conn
 	pid     int
 	refusal error
 	program *program
 	in      []byte
 	filled  int
+	out     []byte
 	pinned  *pin
-	woken   atomic.Bool
 	// waiting is what the program waits for, for `dyad status`.
 	waiting atomic.Pointer[local.Stayed]
-
-	sending sync.Mutex
-	out     []byte
 }
 
-func newSession(svc *Service, conn *net.UnixConn, pid int) *session {
+func newSession(svc *Service, conn *socket.Conn, pid int) *session {
 	return &session{svc: svc, conn: conn, pid: pid, in: make([]byte, sessionBuffer)}
 }
 
@@ -90,7 +80,7 @@ func (s *session) fill(size int) error {
 	if s.filled >= size {
 		return nil
 	}
-	n, err := io.ReadAtLeast(s.conn, s.in[s.filled:], size-s.filled)
+	n, err := s.conn.Read(s.svc.ctx, s.in[s.filled:], size-s.filled, 0)
 	s.filled += n
 	return err
 }
@@ -122,22 +112,20 @@ func (s *session) answer(req *local.Request) error {
 	if res.ghost != nil {
 		defer unix.Close(res.ghost.fd)
 		res.Outcome |= local.Ghost
-		_, _, err := s.conn.WriteMsgUnix(res.AppendHeader(nil), unix.UnixRights(res.ghost.fd), nil)
-		return err
+		return s.conn.WriteWithFile(s.svc.ctx, res.AppendHeader(nil), res.ghost.fd)
 	}
 	return s.send(&res.Reply)
 }
 
-// send writes a frame. Workers of one request may call it at once.
+// send writes a frame.
 func (s *session) send(reply *local.Reply) (err error) {
-	s.sending.Lock()
-	defer s.sending.Unlock()
+	ctx := s.svc.ctx
 	s.out = reply.AppendHeader(s.out[:0])
 	if len(reply.Payload) <= sessionBuffer {
 		s.out = append(s.out, reply.Payload...)
-		_, err = s.conn.Write(s.out)
+		err = s.conn.Write(ctx, s.out, false, 0)
 	} else {
-		_, err = (&net.Buffers{s.out, reply.Payload}).WriteTo(s.conn)
+		err = s.conn.WriteBoth(ctx, s.out, reply.Payload)
 	}
 	if err != nil {
 		return fmt.Errorf("%w: %w", errHungUp, err)
@@ -153,32 +141,4 @@ func (s *session) sendData(payload []byte) error {
 		}
 	}
 	return nil
-}
-
-// pause waits in a read of the connection, so that one goroutine notices both
-// a wake and a program that has gone.
-func (s *session) pause(until time.Time) error {
-	_ = s.conn.SetReadDeadline(until)
-	if !s.woken.Swap(false) && s.svc.ctx.Err() == nil {
-		var probe [1]byte
-		if _, err := s.conn.Read(probe[:]); !errors.Is(err, os.ErrDeadlineExceeded) {
-			return errHungUp
-		}
-		s.woken.Store(false)
-	}
-	return nil
-}
-
-func (s *session) wake() {
-	s.woken.Store(true)
-	_ = s.conn.SetReadDeadline(longAgo)
-}
-
-// resume undoes pause, once no wake can come.
-func (s *session) resume() { _ = s.conn.SetReadDeadline(time.Time{}) }
-
-// dismiss lets the session say why its request ends, and no more.
-func (s *session) dismiss() {
-	_ = s.conn.SetWriteDeadline(time.Now().Add(time.Second))
-	s.wake()
 }

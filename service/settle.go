@@ -23,6 +23,9 @@ const (
 	maxRecheck = 250 * time.Millisecond
 )
 
+// longAgo is a time that has passed.
+var longAgo = time.Unix(1, 0)
+
 // release handles a writer that has let go of a file.
 func (c call) release(t target, flags local.Flags) error {
 	if !t.publishes || t.name == "" {

@@ -1,7 +1,6 @@
 package service
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -23,37 +22,6 @@ const (
 	maxPoll   = 500 * time.Millisecond
 )
 
-// pauser is how a request sleeps until it is woken.
-type pauser interface {
-	pause(until time.Time) error
-	wake()
-	resume()
-}
-
-// workerPauser is the pauser of a call without a connection of its own.
-type workerPauser struct {
-	ctx   context.Context
-	woken chan struct{}
-}
-
-func (w workerPauser) pause(until time.Time) error {
-	select {
-	case <-w.woken:
-	case <-time.After(time.Until(until)):
-	case <-w.ctx.Done():
-	}
-	return nil
-}
-
-func (w workerPauser) wake() {
-	select {
-	case w.woken <- struct{}{}:
-	default:
-	}
-}
-
-func (workerPauser) resume() {}
-
 // resolve works out a name, waiting if the query says so.
 func (c call) resolve(t target, q query) (f found, err error) {
 	err = c.await(t, q.waits, func() error {
@@ -70,20 +38,15 @@ func (c call) await(t target, waits bool, try func() error) error {
 	if !errors.As(err, &why) {
 		return err
 	}
-	w := wait{call: c, target: t, waits: waits, began: time.Now()}
+	w := wait{call: c, target: t, waits: waits, began: time.Now(), watcher: make(mirror.Watcher, 1)}
 	if c.session != nil {
-		w.sleeper = c.session
 		defer c.session.waiting.Store(nil)
-	} else {
-		w.sleeper = workerPauser{c.svc.ctx, make(chan struct{}, 1)}
 	}
-	watcher := &mirror.Watcher{Wake: w.sleeper.wake}
-	c.space.Watch(t.name, watcher)
+	c.space.Watch(t.name, w.watcher)
 	c.svc.metrics.waiters.Add(1)
 	defer func() {
 		c.svc.metrics.waiters.Add(-1)
-		c.space.Unwatch(t.name, watcher)
-		w.sleeper.resume()
+		c.space.Unwatch(t.name, w.watcher)
 	}()
 	// The first try was before the watch, and may have missed a change.
 	for err = try(); errors.As(err, &why); err = try() {
@@ -99,7 +62,7 @@ type wait struct {
 	call
 	target             target
 	waits              bool
-	sleeper            pauser
+	watcher            mirror.Watcher
 	began              time.Time
 	poll               time.Duration
 	announced, noticed bool
@@ -131,7 +94,21 @@ func (w *wait) sleep(why *blocked) error {
 	if waited >= noticeAfter {
 		w.space.checkProducers(w.target.name)
 	}
-	return w.sleeper.pause(w.began.Add(until))
+	// A program that hangs up at once is noticed once the wait is announced.
+	var stirred <-chan struct{}
+	if w.announced {
+		stirred = w.session.conn.Watch()
+	}
+	select {
+	case <-w.watcher:
+	case <-time.After(until - waited):
+	case <-w.svc.ctx.Done():
+	case <-stirred:
+		if !w.session.conn.Silent() {
+			return errHungUp
+		}
+	}
+	return nil
 }
 
 // tell keeps the program and `dyad status` informed.

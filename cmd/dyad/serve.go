@@ -187,6 +187,10 @@ func openCatalog(place settings.Place, host string, log zerolog.Logger) (catalog
 
 func (s *server) serve(config service.Config) error {
 	defer runtime.KeepAlive(tuneCollector())
+	// Threads that linger in a socket keep a processor of the runtime's, but no core.
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(min(max(runtime.NumCPU(), 12), 32))
+	}
 	_ = os.Chdir("/")
 	stopping, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 	defer stop()

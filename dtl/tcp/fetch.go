@@ -1,16 +1,17 @@
 package tcp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/netip"
-	"os"
 	"sync"
 
 	"dyad/dtl"
+	"dyad/internal/socket"
 )
 
 const (
@@ -30,6 +31,10 @@ func (t *transport) Fetch(ctx context.Context, peer string, request []byte, dst 
 	if len(request) > dtl.MaxRequest {
 		return dtl.ErrTooLarge
 	}
+	if !t.enter() {
+		return dtl.ErrClosed
+	}
+	defer t.running.Done()
 	for {
 		if err := ctx.Err(); err != nil {
 			return err
@@ -45,7 +50,7 @@ func (t *transport) Fetch(ctx context.Context, peer string, request []byte, dst 
 			return ctx.Err()
 		case t.ctx.Err() != nil:
 			return dtl.ErrClosed
-		case errors.Is(err, os.ErrDeadlineExceeded):
+		case errors.Is(err, socket.ErrStalled):
 			// Its other connections have most likely been cut as well.
 			t.forget(peer)
 			return fmt.Errorf("%s made no progress for %v", peer, t.config.Patience())
@@ -56,13 +61,9 @@ func (t *transport) Fetch(ctx context.Context, peer string, request []byte, dst 
 	}
 }
 
-func (t *transport) call(ctx context.Context, c *conn, peer string, request []byte, dst io.Writer) error {
-	stop := func() bool { return true }
-	if ctx.Done() != nil {
-		stop = context.AfterFunc(ctx, func() { c.Close() })
-	}
-	err := t.exchange(c, request, dst)
-	if stop() && err == nil {
+func (t *transport) call(ctx context.Context, c *socket.Conn, peer string, request []byte, dst io.Writer) error {
+	err := t.exchange(ctx, c, request, dst)
+	if err == nil {
 		t.keep(peer, c)
 	} else {
 		t.drop(c)
@@ -70,16 +71,15 @@ func (t *transport) call(ctx context.Context, c *conn, peer string, request []by
 	return err
 }
 
-func (t *transport) exchange(c *conn, request []byte, dst io.Writer) error {
+func (t *transport) exchange(ctx context.Context, c *socket.Conn, request []byte, dst io.Writer) error {
 	buffer := buffers.Get().(*[bufferSize]byte)
 	defer buffers.Put(buffer)
 	patience := t.config.Patience()
-	c.extend(patience)
 	frame := append(le.AppendUint32(append(buffer[:0], tag...), uint32(len(request))), request...)
-	if _, err := c.Write(frame); err != nil {
+	if err := c.Write(ctx, frame, false, patience); err != nil {
 		return errSilent{err}
 	}
-	n, err := io.ReadAtLeast(c, buffer[:], headerSize)
+	n, err := c.Read(ctx, buffer[:], headerSize, patience)
 	if err != nil {
 		return errSilent{err}
 	}
@@ -99,24 +99,30 @@ func (t *transport) exchange(c *conn, request []byte, dst io.Writer) error {
 		if left -= uint64(len(piece)); left == 0 {
 			return nil
 		}
-		c.extend(patience)
-		if n, err = c.Read(buffer[:]); err != nil {
-			return fmt.Errorf("the reply broke off: %w", err)
+		if n, err = c.Read(ctx, buffer[:], 1, patience); cmp.Or(err, ctx.Err(), t.ctx.Err()) != nil {
+			return fmt.Errorf("the reply broke off: %w", cmp.Or(err, context.Canceled))
 		}
 		piece = buffer[:n]
 	}
 }
 
-func (t *transport) take(ctx context.Context, peer string) (c *conn, pooled bool, err error) {
+// enter counts a call, so that Close waits for it.
+func (t *transport) enter() bool {
 	t.mu.Lock()
-	idle, closed := t.idle[peer], t.closed
+	defer t.mu.Unlock()
+	if !t.closed {
+		t.running.Add(1)
+	}
+	return !t.closed
+}
+
+func (t *transport) take(ctx context.Context, peer string) (c *socket.Conn, pooled bool, err error) {
+	t.mu.Lock()
+	idle := t.idle[peer]
 	if n := len(idle); n > 0 {
 		c, t.idle[peer] = idle[n-1], idle[:n-1]
 	}
 	t.mu.Unlock()
-	if closed {
-		return nil, false, dtl.ErrClosed
-	}
 	if c != nil {
 		return c, true, nil
 	}
@@ -135,7 +141,7 @@ func (t *transport) take(ctx context.Context, peer string) (c *conn, pooled bool
 	return c, false, err
 }
 
-func (t *transport) keep(peer string, c *conn) {
+func (t *transport) keep(peer string, c *socket.Conn) {
 	t.mu.Lock()
 	kept := !t.closed && len(t.idle[peer]) < idlePerPeer
 	if kept {

@@ -15,11 +15,11 @@ import (
 	"strings"
 	"sync"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"dyad/dtl"
+	"dyad/internal/socket"
 )
 
 const (
@@ -41,17 +41,19 @@ type transport struct {
 	listener *net.TCPListener
 	ctx      context.Context
 	cancel   context.CancelFunc
+	poller   *socket.Poller
 	running  sync.WaitGroup
+	closing  sync.Once
 
 	mu     sync.Mutex
 	closed bool
-	conns  map[*conn]struct{}
-	idle   map[string][]*conn
+	conns  map[*socket.Conn]struct{}
+	idle   map[string][]*socket.Conn
 }
 
 // Open starts a rail.
 func Open(config dtl.Config) (dtl.Transport, error) {
-	t := &transport{config: config, conns: map[*conn]struct{}{}, idle: map[string][]*conn{}}
+	t := &transport{config: config, conns: map[*socket.Conn]struct{}{}, idle: map[string][]*socket.Conn{}}
 	t.dialer = net.Dialer{Timeout: config.Patience(), Control: tune}
 	t.dialer.SetMultipathTCP(false)
 	host := cmp.Or(config.Host, "127.0.0.1")
@@ -62,6 +64,10 @@ func Open(config dtl.Config) (dtl.Transport, error) {
 		}
 		t.dialer.LocalAddr = &net.TCPAddr{IP: net.ParseIP(host)}
 	}
+	var err error
+	if t.poller, err = socket.NewPoller(); err != nil {
+		return nil, err
+	}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	if config.Handler == nil {
 		return t, nil
@@ -70,7 +76,7 @@ func Open(config dtl.Config) (dtl.Transport, error) {
 	listen.SetMultipathTCP(false)
 	listener, err := listen.Listen(t.ctx, "tcp", net.JoinHostPort(host, "0"))
 	if err != nil {
-		t.cancel()
+		t.Close()
 		return nil, err
 	}
 	t.listener = listener.(*net.TCPListener)
@@ -96,56 +102,49 @@ func (t *transport) Addr() string {
 }
 
 func (t *transport) Close() error {
-	t.mu.Lock()
-	t.closed = true
-	conns := t.conns
-	t.conns, t.idle = nil, nil
-	t.mu.Unlock()
-	t.cancel()
-	if t.listener != nil {
-		t.listener.Close()
-	}
-	for c := range conns {
-		c.Close()
-	}
-	t.running.Wait()
+	t.closing.Do(func() {
+		t.cancel()
+		if t.listener != nil {
+			t.listener.Close()
+		}
+		t.mu.Lock()
+		t.closed = true
+		for c := range t.conns {
+			c.Interrupt()
+		}
+		t.mu.Unlock()
+		t.running.Wait()
+		for c := range t.conns {
+			c.Close()
+		}
+		t.poller.Close()
+	})
 	return nil
 }
 
-type conn struct {
-	*net.TCPConn
-	deadline time.Time
-}
-
-// extend keeps the deadline about patience away. Moving a timer for every
-// read would cost more than a small read does.
-func (c *conn) extend(patience time.Duration) {
-	if now := time.Now(); c.deadline.Sub(now) < patience {
-		c.deadline = now.Add(patience + patience/8)
-		_ = c.SetDeadline(c.deadline)
-	}
-}
-
 // adopt tracks a connection so that Close can end it.
-func (t *transport) adopt(raw *net.TCPConn) (*conn, error) {
+func (t *transport) adopt(raw *net.TCPConn) (*socket.Conn, error) {
+	c, err := t.poller.Adopt(raw)
+	if err != nil {
+		return nil, err
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch {
 	case t.closed:
-		raw.Close()
+		c.Close()
 		return nil, dtl.ErrClosed
 	case len(t.conns) >= maxConns:
-		raw.Close()
+		c.Close()
 		return nil, fmt.Errorf("over the limit of %d connections", maxConns)
 	}
-	c := &conn{TCPConn: raw}
 	t.conns[c] = struct{}{}
 	return c, nil
 }
 
-func (t *transport) drop(c *conn) {
+func (t *transport) drop(c *socket.Conn) {
 	c.Close()
 	t.mu.Lock()
+	defer t.mu.Unlock()
 	delete(t.conns, c)
-	t.mu.Unlock()
 }

@@ -81,7 +81,7 @@ func File(fd int, size int64) (uint64, error) {
 	if blocks < 2*blocksPerWorker {
 		return section(fd, 0, size)
 	}
-	workers := min(blocks/blocksPerWorker, int64(runtime.GOMAXPROCS(0)), maxWorkers)
+	workers := min(blocks/blocksPerWorker, int64(runtime.NumCPU()), maxWorkers)
 	share := (blocks + workers - 1) / workers * Block
 	var total atomic.Uint64
 	var group errgroup.Group

@@ -47,7 +47,7 @@ type Mirror struct {
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 	outbox  outbox
-	hurry   chan struct{}
+	hurry   Watcher
 
 	// syncing is held by the one caller that reads for all.
 	syncing               chan struct{}
@@ -59,12 +59,12 @@ type Mirror struct {
 	mu       sync.RWMutex
 	view     *view
 	cursor   catalog.Cursor
-	watchers map[string]map[*Watcher]struct{}
+	watchers map[string]map[Watcher]struct{}
 }
 
 // New returns an empty Mirror, which fills once Follow or Sync is called.
 func New(config Config) *Mirror {
-	m := &Mirror{Config: config, view: newView(), watchers: map[string]map[*Watcher]struct{}{},
+	m := &Mirror{Config: config, view: newView(), watchers: map[string]map[Watcher]struct{}{},
 		hurry: make(chan struct{}, 1), syncing: make(chan struct{}, 1)}
 	m.outbox.init()
 	m.ctx, m.cancel = context.WithCancel(context.Background())

@@ -1,28 +1,29 @@
 package mirror
 
-// Watcher is told when a name may have changed.
-type Watcher struct {
-	// Wake must return at once, and not call the Mirror.
-	Wake func()
-}
+// Watcher receives when a name may have changed. It needs room for one value.
+type Watcher chan struct{}
 
-// Watch wakes w whenever name, or anything above or below it, changes, until
-// Unwatch. The Mirror follows the catalog without pause meanwhile.
-func (m *Mirror) Watch(name string, w *Watcher) {
-	m.mu.Lock()
-	if m.watchers[name] == nil {
-		m.watchers[name] = map[*Watcher]struct{}{}
-	}
-	m.watchers[name][w] = struct{}{}
-	m.mu.Unlock()
+func (w Watcher) wake() {
 	select {
-	case m.hurry <- struct{}{}:
+	case w <- struct{}{}:
 	default:
 	}
 }
 
+// Watch wakes w whenever name, or anything above or below it, changes, until
+// Unwatch. The Mirror follows the catalog without pause meanwhile.
+func (m *Mirror) Watch(name string, w Watcher) {
+	m.mu.Lock()
+	if m.watchers[name] == nil {
+		m.watchers[name] = map[Watcher]struct{}{}
+	}
+	m.watchers[name][w] = struct{}{}
+	m.mu.Unlock()
+	m.hurry.wake()
+}
+
 // Unwatch undoes Watch.
-func (m *Mirror) Unwatch(name string, w *Watcher) {
+func (m *Mirror) Unwatch(name string, w Watcher) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if delete(m.watchers[name], w); len(m.watchers[name]) == 0 {
@@ -42,7 +43,7 @@ func (m *Mirror) Wake(name string) {
 	defer m.mu.RUnlock()
 	for ; name != "" && len(m.watchers) > 0; name, _ = Split(name) {
 		for w := range m.watchers[name] {
-			w.Wake()
+			w.wake()
 		}
 	}
 }
@@ -53,7 +54,7 @@ func (m *Mirror) WakeAll() {
 	defer m.mu.RUnlock()
 	for _, watchers := range m.watchers {
 		for w := range watchers {
-			w.Wake()
+			w.wake()
 		}
 	}
 }
