@@ -160,14 +160,14 @@ func (c call) renameOne(from, to target, exchange bool) error {
 	}
 	moved, replaced := from.cargo(), to.cargo()
 	if exchange {
-		if err := c.land(from, replaced); err != nil {
+		if err := c.takeIn(from, replaced); err != nil {
 			return err
 		}
 	} else if replaced.draft != nil && (moved.draft != nil || !replaced.isAt(to)) {
 		replaced.draft.end()
 	}
 	// The new name goes first, so that at no time neither is published.
-	err := c.land(to, moved)
+	err := c.takeIn(to, moved)
 	if stamp, _ := disk.Lstat(from.path); err == nil && !exchange && from.store != nil && !stamp.Exists() && from.store.draft(from.name) == nil {
 		err = from.store.forget(from.name, from.publishes)
 	}
@@ -188,8 +188,8 @@ func (t target) cargo() cargo {
 	return cargo{t.store.Get(t.name), t.store.draft(t.name)}
 }
 
-// land takes in a file under its new name, whose lock is held.
-func (c call) land(t target, cg cargo) error {
+// takeIn records a file under its new name, whose lock is held.
+func (c call) takeIn(t target, cg cargo) error {
 	stamp, _ := disk.Lstat(t.path)
 	d := cg.draft
 	if d != nil && (!t.publishes || !stamp.IsRegular()) {

@@ -28,22 +28,32 @@ type flight struct {
 // fly runs work as the name's one flight, or waits for the one under way and
 // has the caller look again.
 func (c call) fly(t target, version uint64, work func(*flight) error) error {
-	st := t.store
-	st.mu.Lock()
-	f := st.flights[t.name]
-	if f != nil {
-		st.mu.Unlock()
+	f, leads := t.store.board(t.name, version)
+	if !leads {
 		return c.join(f, version)
 	}
-	f = &flight{version: version, done: make(chan struct{})}
-	st.flights[t.name] = f
-	st.mu.Unlock()
-	defer close(f.done)
+	defer t.store.land(t.name, f)
 	f.err = work(f)
+	return f.err
+}
+
+// board returns the name's flight, and whether the caller has just begun it.
+func (st *store) board(name string, version uint64) (f *flight, leads bool) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	delete(st.flights, t.name)
-	return f.err
+	if f = st.flights[name]; f != nil {
+		return f, false
+	}
+	f = &flight{version: version, done: make(chan struct{})}
+	st.flights[name] = f
+	return f, true
+}
+
+func (st *store) land(name string, f *flight) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	delete(st.flights, name)
+	close(f.done)
 }
 
 func (c call) join(f *flight, version uint64) error {

@@ -65,6 +65,9 @@ func (c call) open(t target, flags local.Flags, res *result) error {
 	case f.presence == foreign, f.stamp.Exists() && creates && flags.Has(local.Exclusive):
 		return nil
 	}
+	if f.published && f.entry.Version != 0 {
+		c.readAhead(t, f.entry)
+	}
 	res.Outcome = f.outcome()
 	return c.holdIfWriting(t, flags, res)
 }

@@ -49,7 +49,8 @@ func (st *store) publish(name string, fd int, stamp disk.Stamp, d *draft) error 
 // enter gives a record its version, and queues its entry once the ledger has it.
 func (st *store) enter(name string, r ledger.Record) error {
 	current, _ := st.space.Lookup(name)
-	r.Version = st.svc.nextVersion(max(current.Version, st.Get(name).Version, st.space.Withdrawn(name)))
+	old := st.Get(name).Version
+	r.Version = st.svc.nextVersion(max(current.Version, old, st.space.Withdrawn(name)))
 	e, err := st.entry(name, r)
 	if err == nil {
 		err = st.Put(name, r)
@@ -57,6 +58,7 @@ func (st *store) enter(name string, r ledger.Record) error {
 	if err != nil {
 		return diskFailure("publish it", err)
 	}
+	st.retire(name, old)
 	st.space.Queue(e)
 	st.svc.metrics.filesPublished.Add(1)
 	st.mu.Lock()
@@ -114,6 +116,7 @@ func (st *store) forget(name string, evenCopy bool) error {
 		return diskFailure("withdraw it", err)
 	}
 	if next.Version != 0 && r.State != ledger.Withdrawn {
+		st.retire(name, r.Version)
 		st.space.Queue(mirror.Entry{Item: mirror.Item{Kind: mirror.Withdraw, Version: next.Version}, Name: name, Ref: r.Version})
 	}
 	st.mu.Lock()

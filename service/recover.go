@@ -18,6 +18,8 @@ func (s *Service) recover(ctx context.Context) error {
 			return err
 		}
 		sp.store(table.Root)
+		// The last run may have granted leases until a moment ago.
+		sp.holdCommitsUntil(uptime() + leaseTime)
 	}
 	// The default namespace is followed from the start, so that the
 	// first program finds it ready.

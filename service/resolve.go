@@ -225,7 +225,7 @@ func (c call) resolvePublished(t target, q query, l localFile, e mirror.Entry) (
 		return f, cmp.Or(c.recordTwin(t, l.stamp, e), errMovedOn)
 	}
 	if here || q.need == needEntry || e.Kind == mirror.Link {
-		if !q.synced && (!c.Immutable || !here) && c.askOwner(e) == doubted {
+		if !q.synced && (!here || !c.Immutable && !c.svc.leased.holds(e.Version)) && c.askOwner(e) == doubted {
 			return f, errUnconfirmed
 		}
 	}

@@ -39,6 +39,8 @@ func (s *Service) servePeer(ctx context.Context, message []byte, reply *dtl.Repl
 		if status, text = s.serveFile(ctx, &req, reply); status == served {
 			return nil
 		}
+	case peer.Bundle:
+		return s.serveBundle(&req, reply)
 	case peer.Report:
 		row, _ := json.Marshal(s.status())
 		text = string(row)

@@ -87,6 +87,8 @@ type Service struct {
 	marks    marks
 	swarms   swarms
 	peers    peerStates
+	// granted are this node's leases to others, and leased theirs to it.
+	granted, leased leases
 	// background bounds the fetches that no program waits for.
 	background chan struct{}
 

@@ -26,6 +26,7 @@ type session struct {
 	filled  int
 	out     []byte
 	pinned  *pin
+	walk    walk
 	// waiting is what the program waits for, for `dyad status`.
 	waiting atomic.Pointer[local.Stayed]
 }

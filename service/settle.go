@@ -236,6 +236,9 @@ func (sp *space) commit(async bool) error {
 	if err := send(sp.svc.ctx, sp.Queued()); err != nil {
 		return fail(unix.EIO, "the catalog does not have it yet: %v: see `dyad status`", err)
 	}
+	if !async {
+		sp.outwaitLeases()
+	}
 	return nil
 }
 

@@ -18,6 +18,8 @@ type space struct {
 	follow func()
 	// checking holds the tasks that checkProducers is asking after.
 	checking sync.Map
+	// leasedUntil is the uptime before which no commit may return.
+	leasedUntil atomic.Int64
 
 	adding sync.Mutex
 	stores atomic.Pointer[[]*store]

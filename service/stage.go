@@ -28,6 +28,8 @@ type stage struct {
 	// resumed is how much an earlier run of the service had fetched.
 	resumed    int64
 	resumedSum uint64
+	// onlyIfVacant keeps a file that nobody asked for from displacing another.
+	onlyIfVacant bool
 
 	mu    sync.Mutex
 	noted bool
@@ -132,11 +134,15 @@ func (s *stage) install(state ledger.State) error {
 	// A program may run the file as soon as it has its name, which fails
 	// while it is open for writing.
 	defer s.Close()
-	replaces, err := s.call.makeWay(t, s.entry)
-	if err != nil {
-		return err
+	old, replaces := st.Get(t.name), false
+	if old != (ledger.Record{}) && s.onlyIfVacant {
+		return errMovedOn
+	} else if !s.onlyIfVacant || s.Named() {
+		if replaces, err = s.call.makeWay(t, s.entry); err != nil {
+			return err
+		}
+		old = st.Get(t.name)
 	}
-	old := st.Get(t.name)
 	r := copyRecord(old, s.entry, stamp)
 	if r.State = state; state == ledger.Loaded {
 		r.Flags &^= ledger.Logged

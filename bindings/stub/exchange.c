@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <time.h>
 
 #include "internal.h"
 
@@ -68,6 +69,33 @@ static long receive_in_wait(int fd, struct msghdr *message) {
     return got;
 }
 
+static long long monotonic_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
+
+/* Most replies come sooner than a sleeping core wakes, so this polls for a
+ * moment, yielding, for as long as that has lately paid off. */
+static long receive_soon(int fd, struct msghdr *message) {
+    enum { SPIN_NS = 120000, MAX_REST = 64 };
+    static _Atomic int rest, resting;
+    const int flags = MSG_CMSG_CLOEXEC | MSG_DONTWAIT;
+    if (resting > 0) {
+        resting--;
+    } else {
+        for (long long end = monotonic_ns() + SPIN_NS; monotonic_ns() < end; SYS(sched_yield, 0)) {
+            long got = SYS(recvmsg, fd, message, flags);
+            if (got == -EAGAIN) continue;
+            rest = rest / 2;
+            return got;
+        }
+        resting = rest;
+        rest = rest < MAX_REST / 2 ? 2 * rest + 1 : MAX_REST;
+    }
+    return SYS(recvmsg, fd, message, MSG_CMSG_CLOEXEC);
+}
+
 static int receive_some(struct reader *reader, void *into, size_t capacity, size_t *count) {
     for (;;) {
         _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
@@ -75,8 +103,7 @@ static int receive_some(struct reader *reader, void *into, size_t capacity, size
         struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1,
                                  .msg_control = control, .msg_controllen = sizeof control};
         int fd = reader->connection->fd;
-        long got = reader->waiting ? receive_in_wait(fd, &message)
-                                   : SYS(recvmsg, fd, &message, MSG_CMSG_CLOEXEC);
+        long got = reader->waiting ? receive_in_wait(fd, &message) : receive_soon(fd, &message);
         if (got > 0) {
             keep_descriptors(reader->call, &message);
             *count = (size_t)got;

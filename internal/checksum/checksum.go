@@ -75,6 +75,13 @@ func (s *Stream) Add(p []byte) {
 	}
 }
 
+// Bytes sums a file that is in memory.
+func Bytes(p []byte) uint64 {
+	stream := NewStream(0, int64(len(p)))
+	stream.Add(p)
+	return stream.Sum
+}
+
 // File sums the first size bytes of an open file.
 func File(fd int, size int64) (uint64, error) {
 	blocks := (size + Block - 1) / Block

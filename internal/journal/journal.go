@@ -48,10 +48,10 @@ func frameSize(b []byte) int {
 }
 
 // Scan visits every sound record, which lasts only for the call, and returns
-// the number of bytes that it had to skip.
+// the number of bytes that it had to skip. Zeros at the end do not count.
 func Scan(r io.Reader, visit func(record []byte) error) (skipped int64, err error) {
 	in := bufio.NewReaderSize(r, 2*MaxRecord)
-	for {
+	for zeros := int64(0); ; {
 		b, err := in.Peek(HeaderSize)
 		if size := frameSize(b); size > 0 {
 			b, err = in.Peek(size)
@@ -60,9 +60,12 @@ func Scan(r io.Reader, visit func(record []byte) error) (skipped int64, err erro
 			return skipped, err
 		}
 		if len(b) == 0 {
-			return skipped, nil
+			return skipped - zeros, nil
 		}
 		record, ok := Next(b)
+		if zeros++; ok || b[0] != 0 {
+			zeros = 0
+		}
 		if !ok {
 			b = b[:1]
 			skipped++

@@ -17,7 +17,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dyad/internal/disk"
 	"dyad/internal/journal"
 	"dyad/internal/wire"
 )
@@ -42,8 +41,7 @@ type Ledger struct {
 	cached atomic.Int64
 
 	mu            sync.RWMutex
-	fd            int
-	size          int64
+	file          *tail
 	written, live int
 	tables        map[[2]string]*Table
 	notes         map[string]string
@@ -52,7 +50,7 @@ type Ledger struct {
 
 // Open reads a ledger, or starts one, and says how many damaged bytes it skipped.
 func Open(path string) (l *Ledger, skipped int64, err error) {
-	l = &Ledger{path: path, fd: -1, tables: map[[2]string]*Table{}, notes: map[string]string{}}
+	l = &Ledger{path: path, tables: map[[2]string]*Table{}, notes: map[string]string{}}
 	file, err := os.Open(path)
 	if err == nil {
 		skipped, err = journal.Scan(file, l.replay)
@@ -94,7 +92,7 @@ func (l *Ledger) replay(record []byte) error {
 
 // rewrite replaces the file by one without outdated records.
 func (l *Ledger) rewrite() error {
-	file, err := os.OpenFile(l.path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	file, err := os.OpenFile(l.path+".new", os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
@@ -131,16 +129,16 @@ func (l *Ledger) rewrite() error {
 		os.Remove(file.Name())
 		return err
 	}
-	if l.fd >= 0 {
-		unix.Close(l.fd)
+	if l.file != nil {
+		l.file.close()
 	}
-	l.fd, l.size, l.written = fd, int64(size), l.live
+	l.file, l.written = &tail{fd: fd, size: int64(size)}, l.live
 	return nil
 }
 
 // write appends l.record.
 func (l *Ledger) write() error {
-	if l.fd < 0 {
+	if l.file == nil {
 		return fs.ErrClosed
 	}
 	// If there is no room for a second file, the first goes on growing.
@@ -148,10 +146,9 @@ func (l *Ledger) write() error {
 		l.written = l.live
 	}
 	l.frame = journal.Append(l.frame[:0], l.record)
-	if err := disk.WriteAt(l.fd, l.frame, l.size); err != nil {
+	if err := l.file.append(l.frame); err != nil {
 		return fmt.Errorf("cannot write the ledger %s: %w", l.path, err)
 	}
-	l.size += int64(len(l.frame))
 	l.written++
 	return nil
 }
@@ -210,8 +207,8 @@ func (l *Ledger) Notes(prefix string) map[string]string {
 func (l *Ledger) Close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.fd >= 0 {
-		unix.Close(l.fd)
-		l.fd = -1
+	if l.file != nil {
+		l.file.close()
+		l.file = nil
 	}
 }

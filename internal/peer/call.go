@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 
 	"github.com/zeebo/xxh3"
@@ -73,7 +74,7 @@ func (r *receiver) Write(p []byte) (int, error) {
 		return 0, wire.ErrMalformed
 	}
 	if r.body == nil {
-		r.Text = append(r.Text, p...)
+		r.Text = append(slices.Grow(r.Text, int(r.Length)-len(r.Text)), p...)
 	} else if len(p) > 0 {
 		if _, err := r.body.Write(p); err != nil {
 			return 0, &SinkError{err}

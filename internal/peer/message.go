@@ -28,6 +28,8 @@ const (
 	Ping
 	// Running asks whether the task that began as Version is still running.
 	Running
+	// Bundle asks the owner for several small files, and a lease on each.
+	Bundle
 )
 
 // MaxRange bounds the bytes of one Range or Ping.
@@ -66,7 +68,7 @@ func (r *Request) Append(b []byte) []byte {
 func ParseRequest(message []byte) (Request, error) {
 	in := wire.NewReader(message)
 	r := Request{Op(in.Byte()), Flags(in.Byte()), in.Word(), int64(in.Number()), int64(in.Number()), in.Text(), in.Text(), in.Text()}
-	if in.Err() != nil || in.More() || r.Op < Check || r.Op > Running || r.Offset < 0 || r.Length < 0 || r.Offset+r.Length < 0 {
+	if in.Err() != nil || in.More() || r.Op < Check || r.Op > Bundle || r.Offset < 0 || r.Length < 0 || r.Offset+r.Length < 0 {
 		return Request{}, wire.ErrMalformed
 	}
 	return r, nil

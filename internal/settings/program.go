@@ -20,7 +20,7 @@ type Program struct {
 	NoWait             []string
 	ServiceMux         int
 
-	SharedStorage, Async, Fsync, Immutable, Debug bool
+	SharedStorage, Async, Fsync, Immutable, NoReadAhead bool
 
 	// Task is the identifier that `dyad run` gave, or zero.
 	Task          uint64
@@ -44,7 +44,7 @@ func ParseProgram(env Env) (Program, error) {
 		Async:         collect(&errs, env, "DYAD_ASYNC_PUBLISH", Switch),
 		Fsync:         collect(&errs, env, "DYAD_FSYNC_WRITE", Switch),
 		Immutable:     collect(&errs, env, "DYAD_IMMUTABLE", Switch),
-		Debug:         collect(&errs, env, "DYAD_SYNC_DEBUG", Switch),
+		NoReadAhead:   env["DYAD_READ_AHEAD"] != "" && !collect(&errs, env, "DYAD_READ_AHEAD", Switch),
 		Task:          collect(&errs, env, "DYAD_TASK", func(s string) (uint64, error) { return strconv.ParseUint(s, 16, 64) }),
 		In:            collect(&errs, env, "DYAD_TASK_IN", directories),
 		Out:           collect(&errs, env, "DYAD_TASK_OUT", directories),
@@ -52,6 +52,7 @@ func ParseProgram(env Env) (Program, error) {
 	}
 	collect(&errs, env, "DYAD_PATH_RELATIVE", Switch)
 	collect(&errs, env, "DYAD_REINIT", Switch)
+	collect(&errs, env, "DYAD_SYNC_DEBUG", Switch)
 	if len(errs) > 0 {
 		return p, errs[0]
 	}

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"os"
 	"runtime"
 	"sync"
@@ -33,10 +34,12 @@ var ErrStalled = errors.New("no progress")
 
 // Conn is used by one goroutine at a time; Interrupt may come from any.
 type Conn struct {
-	fd     int
-	poller *Poller
-	polled bool
-	ready  chan struct{}
+	fd      int
+	poller  *Poller
+	polled  bool
+	local   bool
+	spinner spinner
+	ready   chan struct{}
 
 	closing sync.Mutex
 	closed  bool
@@ -64,7 +67,8 @@ func (p *Poller) Adopt(conn interface {
 		unix.Close(fd)
 		return nil, err
 	}
-	return &Conn{fd: fd, poller: p, ready: make(chan struct{}, 1)}, nil
+	_, local := conn.(*net.UnixConn)
+	return &Conn{local: local, fd: fd, poller: p, ready: make(chan struct{}, 1)}, nil
 }
 
 // Interrupt makes calls on the connection fail.
@@ -141,6 +145,9 @@ func waitFlag(mayBlock bool) int {
 func (c *Conn) Read(ctx context.Context, p []byte, least int, patience time.Duration) (filled int, err error) {
 	for filled < least {
 		n, err := c.retry(ctx, unix.EPOLLIN, patience, func(mayBlock bool) (int, error) {
+			if mayBlock && c.local {
+				return c.readLocal(p[filled:])
+			}
 			return c.transfer(unix.SYS_RECVFROM, p[filled:], waitFlag(mayBlock))
 		})
 		if err != nil {
