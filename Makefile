@@ -19,7 +19,7 @@ GO_BUILD := $(GO) build -trimpath -buildvcs=false -ldflags '-X dyad/internal/set
 
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
-.PHONY: all install test lint demo clean FORCE
+.PHONY: all install test test-race lint demo clean FORCE
 
 # Each part adds its files to OUTPUTS, and its phony targets to TESTS and LINTS.
 OUTPUTS := $(BUILD)/bin/dyad
@@ -58,6 +58,11 @@ install: all
 
 test: all $(TESTS)
 	DYAD_TEST_PREFIX='$(abspath $(BUILD))' $(GO) test -tags '$(TAGS)' -p 1 -timeout 60m ./...
+
+# test/ drives built programs, in which the race detector sees nothing.
+test-race: all
+	DYAD_TEST_PREFIX='$(abspath $(BUILD))' $(GO) test -race -tags '$(TAGS)' -p 1 -timeout 60m \
+		$$($(GO) list -tags '$(TAGS)' ./... | grep -v '^dyad/test/')
 
 lint: $(LINTS)
 	golangci-lint run --build-tags '$(TAG_LIST)' ./...
