@@ -62,32 +62,40 @@ func Switch(text string) (bool, error) {
 
 // Duration parses seconds, or a time with a unit.
 func Duration(text string) (time.Duration, error) {
-	spelled := strings.ReplaceAll(fold(text), " ", "")
-	if _, err := strconv.ParseFloat(spelled, 64); err == nil {
+	words := strings.Fields(fold(text))
+	spelled := strings.Join(words, "")
+	if isDecimal(spelled) {
 		spelled += "s"
 	}
 	d, err := time.ParseDuration(spelled)
+	for i := 1; i < len(words); i++ {
+		// Joining must not make one number of two.
+		if before := words[i-1]; isDecimal(before[len(before)-1:]) && isDecimal(words[i][:1]) {
+			d = -1
+		}
+	}
 	if err != nil || d < 0 {
 		return 0, fmt.Errorf("%q is not a time such as 90, 90s or 1.5m", text)
 	}
 	return d, nil
 }
 
+func isDecimal(text string) bool { return text != "" && strings.Trim(text, "0123456789.") == "" }
+
 // Size parses a number of bytes. K, KB and KiB all mean 1024, and so on up.
 func Size(text string) (int64, error) {
 	spelled := fold(text)
 	number := strings.TrimRight(spelled, "kmgtpib ")
-	unit, scale := strings.TrimSpace(spelled[len(number):]), 0.0
+	unit := strings.TrimSpace(spelled[len(number):])
 	if unit == "" || unit == "b" {
-		scale = 1
-	} else if power := strings.IndexByte("kmgtp", unit[0]); power >= 0 {
-		if rest := unit[1:]; rest == "" || rest == "b" || rest == "ib" {
-			scale = math.Pow(1024, float64(power+1))
+		if size, err := strconv.ParseUint(number, 10, 63); err == nil {
+			return int64(size), nil
 		}
-	}
-	value, err := strconv.ParseFloat(number, 64)
-	if size := value * scale; err == nil && scale > 0 && size >= 0 && size < math.MaxInt64 {
-		return int64(size), nil
+	} else if power, rest := strings.IndexByte("kmgtp", unit[0]), unit[1:]; power >= 0 && (rest == "" || rest == "b" || rest == "ib") {
+		value, err := strconv.ParseFloat(number, 64)
+		if size := math.Ldexp(value, 10*(power+1)); err == nil && isDecimal(number) && size < math.MaxInt64 {
+			return int64(size), nil
+		}
 	}
 	return 0, fmt.Errorf("%q is not a size such as 4096, 512M, 2GB or 2GiB", text)
 }
