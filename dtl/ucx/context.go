@@ -47,7 +47,10 @@ func settings(networks []string, fastOnly bool) []setting {
 		// A connect that blocks holds up the whole worker, but older releases
 		// can fail an assertion if one that does not is refused.
 		if older() {
-			list = append(list, setting{"TCP_SYN_CNT", "1", []string{"SYN_CNT"}})
+			// 1.13 stores the count in too few bytes, over the next setting's
+			// default, so that must be given again.
+			list = append(list, setting{"TCP_SYN_CNT", "1", []string{"SYN_CNT", "TCP_TX_MAX_BUFS", "TX_MAX_BUFS"}},
+				setting{"TCP_TX_MAX_BUFS", "-1", []string{"TX_MAX_BUFS"}})
 		} else {
 			list = append(list, setting{"TCP_CONN_NB", "y", []string{"CONN_NB"}})
 		}

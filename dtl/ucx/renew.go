@@ -41,7 +41,7 @@ type generation struct {
 func newGeneration(config dtl.Config) (g *generation, err error) {
 	g = &generation{}
 	g.Transport, err = rma.Open(config, dtl.Push, func(receive func(rma.Inbound)) (_ rma.Fabric, err error) {
-		g.fabric, err = open(config, receive)
+		err = explained(func() error { g.fabric, err = open(config, receive); return err })
 		return g.fabric, err
 	})
 	return g, err

@@ -62,6 +62,13 @@ func TestBadConfigNamesBothSides(t *testing.T) {
 	}
 }
 
+func TestAnErrorQuotesUCX(t *testing.T) {
+	t.Setenv("UCX_TCP_MAX_POLL", "many")
+	if _, err := Backend().Open(dtl.Config{}); err == nil || !strings.Contains(err.Error(), "MAX_POLL") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestUsersSettingsWin(t *testing.T) {
 	t.Setenv("UCX_NET_DEVICES", "lo")
 	t.Setenv("UCX_TCP_TX_SEG_SIZE", "16k")
