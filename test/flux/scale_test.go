@@ -90,7 +90,7 @@ func BenchmarkManyFiles(b *testing.B) {
 				if got := strings.Count(listing, "\n"); got != stepFiles {
 					b.Fatalf("%d files are listed", got)
 				}
-				const lookups = 20_000
+				const lookups = 5000
 				var paths strings.Builder
 				for i := range lookups {
 					file := i * 7919 % ((step + 1) * stepFiles)

@@ -56,7 +56,9 @@ func (w *Network) shell(prefix []string, format string, args ...any) string {
 func (w *Network) Join(n *Node) {
 	w.t.Helper()
 	pid := w.namespace()
-	n.Prefix, n.Env = enter(pid), append(n.Env, "DYAD_LISTEN=rail0")
+	// UCX looks for interfaces in /sys, which shows the namespace that mounted it.
+	n.Prefix = append(enter(pid), "unshare", "--mount", "--propagation=slave", "sh", "-c", `mount -t sysfs sysfs /sys && exec "$@"`, "sh")
+	n.Env = append(n.Env, "DYAD_LISTEN=rail0")
 	for rail := range w.rails {
 		w.shell(enter(w.hub), "ip link add name port%[1]d-%[2]d master bridge%[2]d up type veth peer name rail%[2]d netns %[3]d", n.Rank, rail, pid)
 		w.shell(n.Prefix, "ip address add 10.0.%[1]d.%[2]d/24 dev rail%[1]d; ip link set rail%[1]d up", rail, n.Rank+1)
