@@ -1,0 +1,76 @@
+package faults
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"dyad/test/harness"
+)
+
+// actor drives testdata/actor.c on one node, and replaces it when it dies.
+type actor struct {
+	t       *testing.T
+	node    *harness.Node
+	program string
+	env     []string
+	process atomic.Pointer[harness.Process]
+	socket  *os.File
+	answers *bufio.Reader
+}
+
+// version is the content of a file. The zero version is no file.
+type version struct{ id, size int64 }
+
+var errKilled = errors.New("the program was killed")
+
+func compileActor(t *testing.T) string { return harness.Compile(t, "testdata/actor.c", "-O2") }
+
+func (a *actor) start() {
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	must(a.t, err)
+	must(a.t, unix.SetNonblock(ends[0], true))
+	ours, theirs := os.NewFile(uintptr(ends[0]), "actor"), os.NewFile(uintptr(ends[1]), "stdin")
+	defer theirs.Close()
+	a.t.Cleanup(func() { ours.Close() })
+	cmd := a.node.Preloaded(a.program).With(a.env...).Within(24 * time.Hour)
+	cmd.Stdin = theirs
+	a.socket, a.answers = ours, bufio.NewReader(ours)
+	a.process.Store(cmd.Start())
+}
+
+// do returns the call's errno, or errKilled. A call that hangs ends the goroutine.
+func (a *actor) do(verb, path, other string, v version) (version, error) {
+	if a.socket == nil {
+		a.start()
+	}
+	must(a.t, a.socket.SetDeadline(time.Now().Add(harness.Patience)))
+	fmt.Fprintln(a.socket, verb, path, cmp.Or(other, "-"), v.id, v.size)
+	line, err := a.answers.ReadString('\n')
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		a.t.Fatalf("%s %s hangs\n%s\n%s", verb, path, a.complaints(), a.node.Dyad("status").Run())
+	} else if err != nil {
+		if result := a.process.Load().Wait(); result.Status != 128+int(unix.SIGKILL) {
+			a.t.Fatalf("%s %s: %v", verb, path, result)
+		}
+		a.socket.Close()
+		a.socket = nil
+		return version{}, errKilled
+	}
+	var errno unix.Errno
+	_, err = fmt.Sscan(line, &errno, &v.id, &v.size)
+	must(a.t, err)
+	if errno != 0 {
+		return version{}, errno
+	}
+	return v, nil
+}
+
+func (a *actor) complaints() string { return a.process.Load().Stderr() }

@@ -1,0 +1,128 @@
+package faults
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"dyad/test/harness"
+)
+
+func TestAProducerIsKilled(t *testing.T) {
+	harness.EachMode(t, modes, func(t *testing.T, options harness.Options) {
+		g := harness.Start(t, options)
+		a, b := g.Nodes[0], g.Nodes[1]
+		for seed, doing := range []string{"writing", "rewriting"} {
+			if doing == "rewriting" {
+				a.Produce(doing, mib, 9)
+			}
+			writer := a.Preloaded("sh", "-c", `exec 3> "$0"; echo part >&3; echo begun; exec sleep 600`, a.Producer+"/"+doing).Start()
+			writer.Await("begun")
+			remote, beside := b.Checksum(doing).Start(), a.Checksum(doing).Start()
+			awaitWaiters(t, b, 1)
+			writer.Kill()
+			harness.Eventually(t, "the file is listed as unfinished", func() bool { return a.Status().Count("unfinished_files") == 1 })
+			b.Checksum(doing).With("DYAD_TIMEOUT=0.2").Fails("DYAD_TIMEOUT")
+			isAbsent(t, b.Consumer+"/"+doing)
+
+			want := a.Produce(doing, mib, byte(seed))
+			remote.Prints(want)
+			beside.Prints(want)
+		}
+	})
+}
+
+func TestOverwrittenAfterAFetch(t *testing.T) {
+	harness.EachMode(t, modes, func(t *testing.T, options harness.Options) {
+		g := harness.Start(t, options)
+		a, b := g.Nodes[0], g.Nodes[1]
+		first := a.Produce("f", 3*mib, 0)
+		b.Consume("f", first)
+		held, err := os.Open(b.Consumer + "/f")
+		must(t, err)
+		defer held.Close()
+		for seed, size := range []int64{3 * mib, 100, 100, 0, 5 * mib} {
+			b.Consume("f", a.Produce("f", size, byte(1+seed)))
+		}
+		old := b.Command("cksum")
+		old.Stdin = held
+		old.Start().Prints(first)
+	})
+}
+
+func TestOverwrittenDuringAFetch(t *testing.T) {
+	harness.EachMode(t, modes, func(t *testing.T, options harness.Options) {
+		g := harness.Start(t, options)
+		a, b := g.Nodes[0], g.Nodes[1]
+		first := a.Produce("f", largeSize, 0)
+		reader := freezeMidway(t, a, b, "f")
+		const overwrite = `exec 3<> "$0"; head -c "$1" /dev/zero >&3`
+		writer := a.Preloaded("sh", "-c", overwrite, a.Producer+"/f", "150M").Start()
+		a.Signal(unix.SIGCONT)
+		writer.OK()
+		second := a.Command("sh", "-c", `cksum < "$0"`, a.Producer+"/f").OK()
+		if got := reader.OK(); got != first && got != second {
+			t.Errorf("read %q, which is neither %q nor %q", got, first, second)
+		}
+		b.Consume("f", second)
+		leavesNothing(t, b)
+	})
+}
+
+func TestRemovedAfterItWasPublished(t *testing.T) {
+	harness.EachMode(t, modes, func(t *testing.T, options harness.Options) {
+		g := harness.Start(t, options)
+		a, b := g.Nodes[0], g.Nodes[1]
+		for name, remover := range map[string]func(...string) *harness.Cmd{"told": a.Preloaded, "untold": a.Command} {
+			b.Consume(name+"-fetched", a.Produce(name+"-fetched", 5000, 0))
+			a.Produce(name, 5000, 0)
+			remover("rm", a.Producer+"/"+name, a.Producer+"/"+name+"-fetched").OK()
+			for _, name := range []string{name, name + "-fetched"} {
+				b.Preloaded("cat", b.Consumer+"/"+name).With("DYAD_NO_WAIT=*").Fails("No such file")
+				reader := b.Checksum(name).Start()
+				awaitWaiters(t, b, 1)
+				reader.Prints(a.Produce(name, 5000, 1))
+			}
+		}
+	})
+}
+
+func TestAReaderIsKilledDuringAFetch(t *testing.T) {
+	harness.EachMode(t, modes, func(t *testing.T, options harness.Options) {
+		g := harness.Start(t, options)
+		a, b := g.Nodes[0], g.Nodes[1]
+		large, small := a.Produce("large", largeSize, 0), a.Produce("small", 100, 1)
+		reader := freezeMidway(t, a, b, "large")
+		other := b.Checksum("large").Start()
+		reader.Kill()
+		isAbsent(t, b.Consumer+"/large")
+		a.Signal(unix.SIGCONT)
+		b.Consume("small", small)
+		other.Prints(large)
+		b.Consume("large", large)
+		leavesNothing(t, b)
+	})
+}
+
+func TestCtrlCEndsAWait(t *testing.T) {
+	t.Parallel()
+	n := harness.Start(t, harness.Options{}).Nodes[1]
+	python, path := harness.NeedPython(t), n.Consumer+"/absent"
+	for _, cmd := range []*harness.Cmd{
+		n.Preloaded("cat", path),
+		n.Task(nil, "cat", path),
+		n.Dyad("fetch", path),
+		n.Preloaded(python, "-c", "import sys; open(sys.argv[1])", path),
+		n.Linked(python, "-c", "import sys, pydyad; d = pydyad.Dyad(); d.init_env(); d.consume(sys.argv[1])", path),
+	} {
+		waiter := cmd.Start()
+		awaitWaiters(t, n, 1)
+		waiter.Signal(unix.SIGINT)
+		if result := waiter.Fails(); cmd.Args[0] == python && !strings.Contains(result.Stderr, "KeyboardInterrupt") {
+			t.Errorf("%q: %v", cmd.Args, result)
+		}
+		awaitWaiters(t, n, 0)
+	}
+}

@@ -1,0 +1,3 @@
+# builds: allocator.c
+produce() { echo settings > f; }
+consume() { SETTINGS=$D/f allocator; }

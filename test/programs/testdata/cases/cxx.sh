@@ -1,0 +1,3 @@
+# builds: streams.cpp
+produce() { streams write "$D"; }
+consume() { streams read "$D"; }

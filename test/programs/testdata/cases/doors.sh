@@ -1,0 +1,4 @@
+# builds: doors.c
+# publish: exit
+produce() { doors write "$D"; }
+consume() { doors read "$D"; }

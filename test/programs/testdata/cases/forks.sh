@@ -1,0 +1,3 @@
+# builds: workers.c
+produce() { workers threads write "$D"; }
+consume() { workers forks read "$D"; }

@@ -1,0 +1,3 @@
+# builds: records.f90
+produce() { records write; }
+consume() { records read; }
