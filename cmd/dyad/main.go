@@ -10,6 +10,8 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+
+	"dyad/internal/settings"
 )
 
 // exitStatus ends the command with a status, and nothing more to say.
@@ -40,14 +42,14 @@ opens the same name, waits until it exists, and gets it over the network.`,
   dyad run -- ./analysis /dev/shm/job/frame.dat     # on one node
   dyad run -- ./simulation /dev/shm/job/frame.dat   # on another
   dyad stop`,
+		Version:       settings.Version,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w: see `%s --help`", err, cmd.CommandPath())
-	})
+	root.SetVersionTemplate("dyad {{.Version}}\n")
 	root.AddCommand(startCommand(), stopCommand(), runCommand(), publishCommand(), fetchCommand(), catCommand(),
 		lsCommand(), sealCommand(), statusCommand(), doctorCommand(), versionCommand(), benchCommand(),
 		serveCommand(), manualCommand())
+	explainMisuse(root)
 	return root
 }

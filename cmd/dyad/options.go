@@ -26,18 +26,20 @@ type option struct {
 	// bare is the value of a switch that is given without one.
 	bare   string
 	isPath bool
+	// choices are what a shell completes.
+	choices string
 }
 
 var options = []option{
 	{flag: "producer_managed_path", short: "p", variable: "DYAD_PATH_PRODUCER", isPath: true, usage: "the `DIR` whose files are published"},
 	{flag: "consumer_managed_path", short: "c", variable: "DYAD_PATH_CONSUMER", isPath: true, usage: "the `DIR` into which files are fetched"},
-	{flag: "mode", short: "m", variable: "DYAD_DTL_MODE", usage: "the transport: `MODE` is auto, or one or a list of tcp, ucx, margo[:PROTOCOL], flux_rpc"},
+	{flag: "mode", short: "m", variable: "DYAD_DTL_MODE", choices: "auto tcp ucx margo flux_rpc", usage: "the transport: `MODE` is auto, or one or a list of tcp, ucx, margo[:PROTOCOL], flux_rpc"},
 	{flag: "debug", short: "d", variable: "DYAD_SYNC_DEBUG", bare: "true", usage: "log every request"},
 	{flag: "info_log", short: "i", variable: "DYAD_INFO_LOG", isPath: true, usage: "also log to `PREFIX`_NODE.out"},
 	{flag: "error_log", short: "e", variable: "DYAD_ERROR_LOG", isPath: true, usage: "also log warnings and errors to `PREFIX`_NODE.err"},
 	{flag: "listen", variable: "DYAD_LISTEN", usage: "the network `INTERFACE`, or address, at which other nodes reach this one"},
-	{flag: "direction", variable: "DYAD_DIRECTION", usage: "who moves the bytes over ucx and margo: `pull` (the consumer) or push (the owner, the default)"},
-	{flag: "progress", variable: "DYAD_PROGRESS", usage: "how ucx and margo wait: `sleep` (the default) or spin"},
+	{flag: "direction", variable: "DYAD_DIRECTION", choices: "pull push", usage: "who moves the bytes over ucx and margo: `pull` (the consumer) or push (the owner, the default)"},
+	{flag: "progress", variable: "DYAD_PROGRESS", choices: "sleep spin", usage: "how ucx and margo wait: `sleep` (the default) or spin"},
 	{flag: "rail", variable: "DYAD_RAIL", usage: "a network `DEVICE` to stripe large files across; repeatable"},
 	{flag: "origin", variable: "DYAD_PATH_ORIGIN", isPath: true, usage: "the `DIR` to read names from that nobody has published"},
 	{flag: "capacity", variable: "DYAD_CACHE_CAPACITY", usage: "the most `SIZE` that copies may take on a node, such as 20G"},
@@ -80,10 +82,28 @@ func addOptions(cmd *cobra.Command) settings.Env {
 	})
 	for _, o := range options {
 		cmd.Flags().VarPF(flagValue{o, given}, o.flag, o.short, o.usage+" ["+o.variable+"]").NoOptDefVal = o.bare
+		if o.choices != "" {
+			_ = cmd.RegisterFlagCompletionFunc(o.flag, cobra.FixedCompletions(strings.Fields(o.choices), cobra.ShellCompDirectiveNoFileComp))
+		}
 	}
 	cmd.Flags().String("settings", "", "what `dyad start` was given, packed")
 	_ = cmd.Flags().MarkHidden("settings")
 	return given
+}
+
+// noLooseSwitchValue keeps `--checksum false` from managing a directory of that name.
+func noLooseSwitchValue(cmd *cobra.Command, args []string) error {
+	for _, arg := range args {
+		if _, err := settings.Switch(arg); err != nil {
+			continue
+		}
+		for _, o := range options {
+			if o.bare != "" && cmd.Flags().Changed(o.flag) && cmd.Flags().Lookup(o.flag).Value.String() == o.bare {
+				return fmt.Errorf("write --%s=%s, or ./%[2]s for a directory", o.flag, arg)
+			}
+		}
+	}
+	return nil
 }
 
 // gather merges the environment, the directory argument and the flags, later

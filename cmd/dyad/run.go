@@ -83,6 +83,9 @@ func run(ctx context.Context, flags runFlags, args []string) error {
 	if err := s.export(); err != nil {
 		return err
 	}
+	if err := s.fetchCommand(ctx, args[0]); err != nil {
+		return err
+	}
 	if isTask {
 		return s.runTask(ctx, flags, args)
 	}
@@ -141,6 +144,25 @@ func (s *session) export() error {
 
 func prepend(variable, dir string) {
 	os.Setenv(variable, strings.TrimSuffix(dir+":"+os.Getenv(variable), ":"))
+}
+
+// fetchCommand brings a command that is published here, as the preload would.
+func (s *session) fetchCommand(ctx context.Context, name string) error {
+	if !strings.Contains(name, "/") {
+		return nil
+	}
+	path, _ := settings.RealPath(name)
+	_, produced := settings.Below(s.producerDir(), path)
+	if _, consumed := settings.Below(s.consumerDir(), path); !produced && !consumed {
+		return nil
+	}
+	defer s.Close()
+	_, err := s.Call(ctx, local.Request{Op: local.OpFetch, Path: path}, nil)
+	// Running it gives a plain error again, with the status that a shell would.
+	if failure := new(local.Error); errors.As(err, &failure) && failure.Text == "" {
+		return nil
+	}
+	return err
 }
 
 func findCommand(name string) (string, error) {

@@ -27,7 +27,7 @@ func startCommand() *cobra.Command {
 		Long: `Starts the service and returns when it is ready. DIR is both the producer and the
 consumer directory, and is created; {node} in a path becomes the node's name.
 Without Flux, run this on each node with DYAD_GROUP naming a directory that all see.`,
-		Args: cobra.MaximumNArgs(1),
+		Args: cobra.MatchAll(noLooseSwitchValue, cobra.MaximumNArgs(1)),
 	}
 	given := addOptions(cmd)
 	here := cmd.Flags().Bool("here", false, "inside Flux, start this rank only")

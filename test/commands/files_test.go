@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"dyad/test/harness"
 )
 
@@ -73,10 +75,15 @@ func TestProgressShowsOnATerminal(t *testing.T) {
 	script := harness.NeedProgram(t, "script")
 	a, b := startPair(t, harness.Embedded)
 	for i := range 20 {
-		write(t, fmt.Sprint(a.Producer, "/d/", i), "some bytes")
+		write(t, fmt.Sprint(b.Producer, "/d/", i), "some bytes")
 	}
-	contains(t, a.Command(script, "-qec", "dyad publish data/d", "/dev/null").OK(), "publishing", "/20")
-	contains(t, b.Command(script, "-qec", "dyad fetch data/d", "/dev/null").OK(), "fetching", "/20")
+	quiet(t, b.Dyad("publish", "data/d"))
+	// The bar shows only once a request has taken a moment.
+	b.Signal(unix.SIGSTOP)
+	fetch := a.Command(script, "-qec", "dyad fetch data/d", "/dev/null").Start()
+	fetch.Await("fetching 0/20")
+	b.Signal(unix.SIGCONT)
+	fetch.OK()
 }
 
 func TestCatMovesOnlyTheRange(t *testing.T) {
