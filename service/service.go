@@ -91,6 +91,8 @@ type Service struct {
 	granted, leased leases
 	// background bounds the fetches that no program waits for.
 	background chan struct{}
+	// turns bounds the parked requests that are taken up at once.
+	turns chan struct{}
 
 	stopAsked chan struct{}
 	askStop   func()
@@ -108,7 +110,7 @@ type Service struct {
 func Start(ctx context.Context, config Config) (*Service, error) {
 	s := &Service{Config: config, spaces: map[string]*space{}, sessions: map[*session]struct{}{},
 		processes: map[int]*process{}, tasks: map[uint64]*task{},
-		stopAsked: make(chan struct{}), background: make(chan struct{}, backgroundFetches)}
+		stopAsked: make(chan struct{}), background: make(chan struct{}, backgroundFetches), turns: make(chan struct{}, maxTurns)}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.askStop = sync.OnceFunc(func() { close(s.stopAsked) })
 	s.started = s.nextVersion(0)

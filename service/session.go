@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -15,7 +16,7 @@ import (
 // sessionBuffer holds a usual request; a waiter keeps no more than this.
 const sessionBuffer = 512
 
-// session is one connection of a program, served by one goroutine.
+// session is one connection of a program, served by one goroutine at a time.
 type session struct {
 	svc     *Service
 	conn    *socket.Conn
@@ -27,6 +28,9 @@ type session struct {
 	out     []byte
 	pinned  *pin
 	walk    walk
+	parked  *wait
+	// turn runs while a request that was parked holds one of Service.turns.
+	turn *time.Timer
 	// waiting is what the program waits for, for `dyad status`.
 	waiting atomic.Pointer[local.Stayed]
 }
@@ -36,29 +40,38 @@ func newSession(svc *Service, conn *socket.Conn, pid int) *session {
 }
 
 func (s *session) run() {
-	defer func() {
-		s.conn.Close()
-		s.svc.cache.unpin(&s.pinned)
-		s.svc.mu.Lock()
-		delete(s.svc.sessions, s)
-		s.svc.mu.Unlock()
-	}()
 	for s.svc.ctx.Err() == nil {
 		req, size, err := s.readRequest()
 		if err != nil {
 			if s.filled > 0 {
 				s.svc.Log.Warn().Err(err).Int("pid", s.pid).Msg("dropped a program that sent a cut or oversized request")
 			}
-			return
+			break
 		}
 		s.svc.cache.unpin(&s.pinned)
-		if s.answer(&req) != nil || s.program == nil {
+		err = s.answer(&req)
+		if s.endTurn(); errors.Is(err, errParked) {
+			s.svc.running.Go(s.park)
 			return
+		}
+		if s.unpark(); err != nil || s.program == nil {
+			break
 		}
 		if s.filled = copy(s.in, s.in[size:s.filled]); len(s.in) > sessionBuffer && s.filled <= sessionBuffer {
 			s.in = slices.Clone(s.in[:sessionBuffer])
 		}
 	}
+	s.close()
+}
+
+func (s *session) close() {
+	s.endTurn()
+	s.unpark()
+	s.conn.Close()
+	s.svc.cache.unpin(&s.pinned)
+	s.svc.mu.Lock()
+	defer s.svc.mu.Unlock()
+	delete(s.svc.sessions, s)
 }
 
 func (s *session) readRequest() (req local.Request, size int, err error) {
@@ -95,7 +108,7 @@ type result struct {
 func (s *session) answer(req *local.Request) error {
 	var res result
 	err := s.dispatch(req, &res)
-	if errors.Is(err, errHungUp) {
+	if errors.Is(err, errHungUp) || errors.Is(err, errParked) {
 		return err
 	}
 	if err != nil {

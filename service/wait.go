@@ -38,22 +38,21 @@ func (c call) await(t target, waits bool, try func() error) error {
 	if !errors.As(err, &why) {
 		return err
 	}
-	w := wait{call: c, target: t, waits: waits, began: time.Now(), watcher: make(mirror.Watcher, 1)}
-	if c.session != nil {
-		defer c.session.waiting.Store(nil)
-	}
-	c.space.Watch(t.name, w.watcher)
-	c.svc.metrics.waiters.Add(1)
-	defer func() {
-		c.svc.metrics.waiters.Add(-1)
-		c.space.Unwatch(t.name, w.watcher)
-	}()
+	w := c.beginWait(t, waits)
 	// The first try was before the watch, and may have missed a change.
 	for err = try(); errors.As(err, &why); err = try() {
-		if err := w.sleep(why); err != nil {
-			return err
+		if err = w.prepare(why); err == nil && w.announced && !why.polled {
+			c.session.parked = w
+			return errParked
+		}
+		if err == nil {
+			err = w.sleep()
+		}
+		if err != nil {
+			break
 		}
 	}
+	w.end()
 	return err
 }
 
@@ -63,12 +62,42 @@ type wait struct {
 	target             target
 	waits              bool
 	watcher            mirror.Watcher
+	timer              *time.Timer
+	stirred            <-chan struct{}
 	began              time.Time
 	poll               time.Duration
 	announced, noticed bool
 }
 
-func (w *wait) sleep(why *blocked) error {
+// beginWait goes on from the wait in which the request was parked, if any.
+func (c call) beginWait(t target, waits bool) *wait {
+	w := &wait{call: c, target: t, waits: waits, began: time.Now(), watcher: make(mirror.Watcher, 1), timer: time.NewTimer(noticeAfter)}
+	c.space.Watch(t.name, w.watcher)
+	if waits && c.session != nil && c.session.parked != nil {
+		old := c.session.parked
+		w.began, w.announced, w.noticed, c.session.parked = old.began, old.announced, old.noticed, nil
+		old.unwatch()
+	} else {
+		c.svc.metrics.waiters.Add(1)
+	}
+	return w
+}
+
+func (w *wait) unwatch() {
+	w.timer.Stop()
+	w.space.Unwatch(w.target.name, w.watcher)
+}
+
+func (w *wait) end() {
+	w.unwatch()
+	w.svc.metrics.waiters.Add(-1)
+	if w.session != nil {
+		w.session.waiting.Store(nil)
+	}
+}
+
+// prepare readies the next sleep, or says why the wait is over.
+func (w *wait) prepare(why *blocked) error {
 	waited := time.Since(w.began)
 	switch {
 	case w.svc.ctx.Err() != nil:
@@ -91,19 +120,23 @@ func (w *wait) sleep(why *blocked) error {
 			until = min(until, due)
 		}
 	}
+	w.timer.Reset(until - waited)
 	if waited >= noticeAfter {
 		w.space.checkProducers(w.target.name)
 	}
 	// A program that hangs up at once is noticed once the wait is announced.
-	var stirred <-chan struct{}
 	if w.announced {
-		stirred = w.session.conn.Watch()
+		w.stirred = w.session.conn.Watch()
 	}
+	return nil
+}
+
+func (w *wait) sleep() error {
 	select {
 	case <-w.watcher:
-	case <-time.After(until - waited):
+	case <-w.timer.C:
 	case <-w.svc.ctx.Done():
-	case <-stirred:
+	case <-w.stirred:
 		if !w.session.conn.Silent() {
 			return errHungUp
 		}
