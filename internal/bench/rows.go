@@ -12,7 +12,7 @@ const (
 	mib = 1 << 20
 	gib = 1 << 30
 
-	rangedFileSize = 256 * mib
+	rangedFileSize = gib
 )
 
 // Row is a kind of work.
@@ -49,7 +49,7 @@ func Rows() []Row {
 			env: []string{"DYAD_ASYNC_PUBLISH=1"}},
 		{Name: "handoff", what: "Write to a waiting reader, %d × %s", count: 2000, size: 4 * kib, run: handOff, raw: rawFetch},
 		{Name: "range-4k", what: "Read %d ranges of %s", count: 2000, size: 4 * kib, run: ranges, raw: rawRanges, oursOnly: true},
-		{Name: "range-256k", what: "Read %d ranges of %s", count: 2000, size: 256 * kib, run: ranges, raw: rawRanges, oursOnly: true},
+		{Name: "range-64k", what: "Read %d ranges of %s", count: 2000, size: 64 * kib, run: ranges, raw: rawRanges, oursOnly: true},
 		{Name: "broadcast", what: "Broadcast %d × %s", count: 8, size: 28 * mib, run: fetch, raw: rawFetch},
 		{Name: "md-644k", what: frames, count: 128, size: 644 * kib, run: streamFrames, raw: rawFrames},
 		{Name: "md-28m", what: frames, count: 128, size: 28*mib + mib/2, run: streamFrames, raw: rawFrames},
