@@ -64,6 +64,7 @@ func (st *store) enter(name string, r ledger.Record) error {
 	st.mu.Lock()
 	delete(st.strays, name)
 	st.mu.Unlock()
+	st.space.expected.fulfil(name)
 	return nil
 }
 

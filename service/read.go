@@ -60,10 +60,11 @@ func (c call) sendRange(req *local.Request, size int64, res *result, fill func(p
 			return err
 		}
 		frame := local.Reply{Kind: local.Data, Value: res.Value, Payload: piece}
-		if res.Value += int64(len(piece)); len(piece) > 0 {
-			err = c.session.send(&frame)
+		if res.Value += int64(len(piece)); res.Value == length {
+			res.sent = true
+			return c.session.sendLast(&frame, &res.Reply)
 		}
-		if err != nil || res.Value == length {
+		if err := c.session.send(&frame); err != nil {
 			return err
 		}
 	}

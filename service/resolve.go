@@ -165,6 +165,11 @@ func (c call) resolveUnpublished(t target, q query, l localFile) (found, error) 
 		}
 	}
 	if waits {
+		if q.need == needBytes && l.presence == vacant {
+			if e, ok := c.expect(t); ok {
+				return found{entry: e, published: true}, nil
+			}
+		}
 		err := c.blockUnlessClosed(t, q, "nobody has published it")
 		if !errors.Is(err, errAbsent) {
 			return found{}, err

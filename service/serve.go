@@ -41,6 +41,11 @@ func (s *Service) servePeer(ctx context.Context, message []byte, reply *dtl.Repl
 		}
 	case peer.Bundle:
 		return s.serveBundle(&req, reply)
+	case peer.Expect:
+		if s.serveExpected(&req, reply) {
+			return nil
+		}
+		status = peer.Missing
 	case peer.Report:
 		row, _ := json.Marshal(s.status())
 		text = string(row)

@@ -28,6 +28,7 @@ type session struct {
 	out     []byte
 	pinned  *pin
 	walk    walk
+	supply  supply
 	parked  *wait
 	// turn runs while a request that was parked holds one of Service.turns.
 	turn *time.Timer
@@ -103,6 +104,8 @@ func (s *session) fill(size int) error {
 type result struct {
 	local.Reply
 	ghost *ghost
+	// sent says that the frame has gone out with the last of the data.
+	sent bool
 }
 
 func (s *session) answer(req *local.Request) error {
@@ -123,7 +126,9 @@ func (s *session) answer(req *local.Request) error {
 	}
 	s.svc.Log.Debug().Int("pid", s.pid).Uint16("op", uint16(req.Op)).Uint32("flags", uint32(req.Flags)).
 		Str("path", req.Path).Int("errno", int(res.Errno)).Msg("request")
-	if res.ghost != nil {
+	if res.sent {
+		return nil
+	} else if res.ghost != nil {
 		defer unix.Close(res.ghost.fd)
 		res.Outcome |= local.Ghost
 		return s.conn.WriteWithFile(s.svc.ctx, res.AppendHeader(nil), res.ghost.fd)
@@ -139,8 +144,21 @@ func (s *session) send(reply *local.Reply) (err error) {
 		s.out = append(s.out, reply.Payload...)
 		err = s.conn.Write(ctx, s.out, false, 0)
 	} else {
-		err = s.conn.WriteBoth(ctx, s.out, reply.Payload)
+		err = s.conn.WriteParts(ctx, s.out, reply.Payload)
 	}
+	return hungUp(err)
+}
+
+// sendLast writes a DATA frame, unless it is empty, and DONE in one go.
+func (s *session) sendLast(data, done *local.Reply) error {
+	if len(data.Payload) == 0 {
+		return s.send(done)
+	}
+	s.out = done.AppendHeader(data.AppendHeader(s.out[:0]))
+	return hungUp(s.conn.WriteParts(s.svc.ctx, s.out[:local.ReplyHeader], data.Payload, s.out[local.ReplyHeader:]))
+}
+
+func hungUp(err error) error {
 	if err != nil {
 		return fmt.Errorf("%w: %w", errHungUp, err)
 	}

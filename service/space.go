@@ -20,13 +20,16 @@ type space struct {
 	checking sync.Map
 	// leasedUntil is the uptime before which no commit may return.
 	leasedUntil atomic.Int64
+	expected    expected
+	// early holds an *earlyFile for each owner.
+	early sync.Map
 
 	adding sync.Mutex
 	stores atomic.Pointer[[]*store]
 }
 
 func newSpace(svc *Service, namespace string) *space {
-	sp := &space{svc: svc}
+	sp := &space{svc: svc, expected: expected{byName: map[string]*expectation{}}}
 	sp.Mirror = mirror.New(mirror.Config{Catalog: svc.Catalog, Namespace: namespace, Node: svc.Node,
 		Observer: sp, Counters: &svc.metrics.catalog, Log: svc.Log})
 	sp.follow = sync.OnceFunc(sp.Follow)

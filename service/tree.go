@@ -156,8 +156,10 @@ func (c call) bring(t target, q query) (target, found, error) {
 	if err == nil && f.absent {
 		return t, f, errAbsent
 	}
-	if _, statErr := disk.Stat(t.path); err == nil && !f.remote && statErr != nil {
-		err = plain(statErr)
+	if err == nil && !f.remote {
+		if _, err := disk.Stat(t.path); err != nil {
+			return t, f, plain(err)
+		}
 	}
 	return t, f, err
 }

@@ -24,10 +24,16 @@ const (
 
 // resolve works out a name, waiting if the query says so.
 func (c call) resolve(t target, q query) (f found, err error) {
+	var began time.Time
 	err = c.await(t, q.waits, func() error {
-		f, err = c.attempt(t, q)
+		if f, err = c.attempt(t, q); err != nil && began.IsZero() {
+			began = time.Now()
+		}
 		return err
 	})
+	if c.session != nil && !began.IsZero() {
+		c.session.supply.note(f.entry, time.Since(began))
+	}
 	return f, err
 }
 
@@ -191,7 +197,9 @@ func (sp *space) checkProducers(name string) {
 func (p *program) sync() error {
 	for began := time.Now(); ; {
 		err := p.space.Sync(p.svc.ctx)
-		if err == nil {
+		if err == nil && p.space.lacksEarly() && p.svc.sleep(time.Millisecond) {
+			continue
+		} else if err == nil {
 			return nil
 		}
 		if time.Since(began) > giveUpTime || p.Timeout > 0 && time.Since(began) > p.Timeout || !p.svc.sleep(50*time.Millisecond) {

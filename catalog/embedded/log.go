@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"runtime"
 	"sync"
 	"time"
 
@@ -60,18 +61,27 @@ func openLog(path string, log zerolog.Logger) (*logFile, error) {
 }
 
 func (l *logFile) append(batch []byte) error {
+	woke, err := l.extend(batch)
+	if woke {
+		// The reader goes first, on this thread, and the writer waits for another.
+		runtime.Gosched()
+	}
+	return err
+}
+
+func (l *logFile) extend(batch []byte) (woke bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.frame = journal.Append(l.frame[:0], batch)
 	if _, err := l.file.WriteAt(l.frame, l.size); err != nil {
-		return err
+		return false, err
 	}
 	l.size += int64(len(l.frame))
-	if l.grown != nil {
+	if woke = l.grown != nil; woke {
 		close(l.grown)
 		l.grown = nil
 	}
-	return nil
+	return woke, nil
 }
 
 // await returns when the log is longer than offset, or after a while.

@@ -5,6 +5,7 @@ package mirror
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -99,6 +100,9 @@ func (m *Mirror) follow() {
 			m.sleep(10*idlePause, nil)
 		} else if !page.More && !m.watched() {
 			m.sleep(idlePause, m.hurry)
+		} else {
+			// A waiter that was woken goes first, on this thread.
+			runtime.Gosched()
 		}
 	}
 }

@@ -30,6 +30,9 @@ const (
 	Running
 	// Bundle asks the owner for several small files, and a lease on each.
 	Bundle
+	// Expect asks for a small file, newer than Version, and its entry, if the
+	// node has published it or does so within moments.
+	Expect
 )
 
 // MaxRange bounds the bytes of one Range or Ping.
@@ -68,7 +71,7 @@ func (r *Request) Append(b []byte) []byte {
 func ParseRequest(message []byte) (Request, error) {
 	in := wire.NewReader(message)
 	r := Request{Op(in.Byte()), Flags(in.Byte()), in.Word(), int64(in.Number()), int64(in.Number()), in.Text(), in.Text(), in.Text()}
-	if in.Err() != nil || in.More() || r.Op < Check || r.Op > Bundle || r.Offset < 0 || r.Length < 0 || r.Offset+r.Length < 0 {
+	if in.Err() != nil || in.More() || r.Op < Check || r.Op > Expect || r.Offset < 0 || r.Length < 0 || r.Offset+r.Length < 0 {
 		return Request{}, wire.ErrMalformed
 	}
 	return r, nil

@@ -178,16 +178,16 @@ func (c *Conn) Write(ctx context.Context, p []byte, more bool, patience time.Dur
 	return nil
 }
 
-// WriteBoth writes a head and a body, waking the reader once if it can.
-func (c *Conn) WriteBoth(ctx context.Context, head, body []byte) error {
-	n, err := c.retry(ctx, unix.EPOLLOUT, 0, func(mayBlock bool) (int, error) {
-		return unix.SendmsgBuffers(c.fd, [][]byte{head, body}, nil, nil, unix.MSG_NOSIGNAL|waitFlag(mayBlock))
+// WriteParts writes several slices, waking the reader once if it can.
+func (c *Conn) WriteParts(ctx context.Context, parts ...[]byte) error {
+	sent, err := c.retry(ctx, unix.EPOLLOUT, 0, func(mayBlock bool) (int, error) {
+		return unix.SendmsgBuffers(c.fd, parts, nil, nil, unix.MSG_NOSIGNAL|waitFlag(mayBlock))
 	})
-	if err == nil {
-		err = c.Write(ctx, head[min(n, len(head)):], false, 0)
-	}
-	if err == nil {
-		err = c.Write(ctx, body[max(0, n-len(head)):], false, 0)
+	for _, part := range parts {
+		if err == nil {
+			err = c.Write(ctx, part[min(sent, len(part)):], false, 0)
+		}
+		sent = max(0, sent-len(part))
 	}
 	return err
 }

@@ -68,8 +68,8 @@ func TestEveryWayOfWritingOutlastsAFullSocket(t *testing.T) {
 		ctx := t.Context()
 		for name, write := range map[string]func(*Conn) error{
 			"Write":        func(c *Conn) error { return c.Write(ctx, data, false, hang) },
-			"a small head": func(c *Conn) error { return c.WriteBoth(ctx, data[:24], data[24:]) },
-			"a large head": func(c *Conn) error { return c.WriteBoth(ctx, data[:7<<20], data[7<<20:]) },
+			"a small head": func(c *Conn) error { return c.WriteParts(ctx, data[:24], data[24:]) },
+			"a large head": func(c *Conn) error { return c.WriteParts(ctx, data[:7<<20], data[7<<20:]) },
 			"SendFile": func(c *Conn) error {
 				sent, err := c.SendFile(ctx, int(file.Fd()), 3, int64(len(data))+1, hang)
 				if sent == int64(len(data)) && errors.Is(err, io.ErrUnexpectedEOF) {
