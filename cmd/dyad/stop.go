@@ -119,7 +119,7 @@ func stopGroup(ctx context.Context, env settings.Env, place settings.Place) erro
 		if why := silent[node]; errors.Is(why, syscall.ECONNREFUSED) {
 			errs = append(errs, group.Announce(ctx, node, nil))
 		} else if !within(stopTime, func() bool { _, err := group.Member(ctx, node); return err != nil }) {
-			errs = append(errs, fmt.Errorf("node %s did not stop (%v): run `dyad stop --here` there, if it is still up", node, cmp.Or(why, errors.New("it hangs"))))
+			errs = append(errs, fmt.Errorf("node %s did not stop (%w): run `dyad stop --here` there, if it is still up", node, cmp.Or(why, errors.New("it hangs"))))
 		}
 	}
 	if err := cmp.Or(errs...); err != nil {

@@ -46,7 +46,8 @@ func (f *fabric) poll() (moved, asleep bool) {
 	var failed []*link
 	f.mu.Lock()
 	result := C.worker_poll(f.worker)
-	for e, next := result.events, result.events; e != nil; e = next {
+	var next *C.event
+	for e := result.events; e != nil; e = next {
 		next = e.next
 		switch e.kind {
 		case C.EVENT_DONE:

@@ -88,9 +88,9 @@ func (r *Router) Use(ctx context.Context, node string, modes settings.Modes, siz
 	return err
 }
 
-// sharedMemoryFrom is the size from which shared memory beats loopback TCP,
-// which wakes fewer threads.
-const sharedMemoryFrom = 256 << 10
+// sharedMemoryFrom is the size from which shared memory keeps up with loopback
+// TCP, which copies once less and wakes fewer threads.
+const sharedMemoryFrom = 64 << 20
 
 func rank(routes []*Route, size int64) []*Route {
 	if len(routes) == 1 {

@@ -40,7 +40,7 @@ func TestMistypedCommandsPointToTheHelp(t *testing.T) {
 		words := strings.Fields(line)
 		refused(t, dyad(t, words...), "dyad "+words[0]+" --help")
 	}
-	refused(t, dyad(t, "strat"), "strat", "dyad start")
+	refused(t, dyad(t, "starr"), "starr", "dyad start")
 	refused(t, dyad(t, "nonesuch"), "nonesuch", "dyad --help")
 }
 

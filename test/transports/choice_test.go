@@ -30,7 +30,7 @@ func TestAutoTakesSharedMemoryForLargeFiles(t *testing.T) {
 	harness.NeedMode(t, "ucx")
 	g := harness.Start(t, harness.Options{})
 	carries(t, g, "small", 4096, "tcp")
-	carries(t, g, "large", 4<<20, "ucx")
+	carries(t, g, "large", 64<<20, "ucx")
 }
 
 func TestAListGivesTheOrder(t *testing.T) {
