@@ -16,7 +16,7 @@ import (
 )
 
 // neverAwaited are names that programs probe for, and that mostly never come.
-var neverAwaited = []string{"__pycache__", "*.lock", "*-journal", "*-wal", ".ncrc", ".daprc", ".dodsrc"}
+var neverAwaited = []string{"__pycache__", "*.lock", "*-journal", "*-wal", ".ncrc", ".daprc", ".dodsrc", ".Renviron*", ".Rprofile"}
 
 // program is what a HELLO said.
 type program struct {
