@@ -168,10 +168,21 @@ func (c call) renameOne(from, to target, exchange bool) error {
 	}
 	// The new name goes first, so that at no time neither is published.
 	err := c.takeIn(to, moved)
-	if stamp, _ := disk.Lstat(from.path); err == nil && !exchange && from.store != nil && !stamp.Exists() && from.store.draft(from.name) == nil {
+	if err == nil && !exchange && from.store != nil && from.store.draft(from.name) == nil && from.vacate(to) {
 		err = from.store.forget(from.name, from.publishes)
 	}
 	return err
+}
+
+// vacate reports whether a name that was renamed to another has no file. It
+// removes a copy of the moved version that a reader has fetched meanwhile.
+func (t target) vacate(to target) bool {
+	stamp, _ := disk.Lstat(t.path)
+	if r := t.store.Get(t.name); !t.publishes || r.State != ledger.Copy || !r.Matches(stamp) {
+		return !stamp.Exists()
+	}
+	moved, _ := disk.Lstat(to.path)
+	return moved.Inode != stamp.Inode && moved.Size == stamp.Size && moved.Mtime == stamp.Mtime && disk.Remove(t.path) == nil
 }
 
 // isAt reports whether a draft that was left unfinished is still the file at

@@ -109,9 +109,9 @@ func (st *store) forget(name string, evenCopy bool) error {
 	r := st.Get(name)
 	next := ledger.Record{}
 	if r.State == ledger.Withdrawn {
-		next = ledger.Record{State: r.State, Version: r.Version}
+		next = ledger.Record{State: r.State, Version: r.Version, Sum: r.Sum}
 	} else if r.State == ledger.Original || evenCopy && r.Version != 0 {
-		next = ledger.Record{State: ledger.Withdrawn, Version: st.svc.nextVersion(r.Version)}
+		next = ledger.Record{State: ledger.Withdrawn, Version: st.svc.nextVersion(r.Version), Sum: r.Version}
 	}
 	if err := st.Put(name, next); err != nil {
 		return diskFailure("withdraw it", err)

@@ -7,6 +7,7 @@ import (
 	"dyad/catalog"
 	"dyad/internal/disk"
 	"dyad/internal/ledger"
+	"dyad/internal/local"
 	"dyad/internal/proc"
 )
 
@@ -51,6 +52,7 @@ func (s *Service) recover(ctx context.Context) error {
 }
 
 func (st *store) recoverFiles() {
+	gone := map[string]uint64{}
 	for _, name := range st.Select(func(string, *ledger.Record) bool { return true }) {
 		st.lock(name)
 		r := st.Get(name)
@@ -61,8 +63,21 @@ func (st *store) recoverFiles() {
 		case !isAbsent(err) || r.State == ledger.Withdrawn:
 		case r.State == ledger.Original:
 			// Rebuilt sends the withdrawal, unless the namespace is gone.
-			st.put(name, ledger.Record{State: ledger.Withdrawn, Version: r.Version + 1})
+			st.put(name, ledger.Record{State: ledger.Withdrawn, Version: r.Version + 1, Sum: r.Version})
 		default:
+			gone[name] = r.Version
+		}
+		st.unlock(name)
+	}
+	// A program may yet report that it renamed such a copy, which withdraws its version.
+	st.svc.later(local.RestartPatience, func() { st.dropGone(gone) })
+}
+
+func (st *store) dropGone(versions map[string]uint64) {
+	for name, version := range versions {
+		st.lock(name)
+		r := st.Get(name)
+		if _, err := disk.Lstat(st.path(name)); isAbsent(err) && r.Version == version && st.draft(name) == nil {
 			st.put(name, ledger.Record{})
 		}
 		st.unlock(name)

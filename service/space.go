@@ -141,8 +141,8 @@ func (st *store) reconcile(name string, sent uint64, removed bool) {
 		st.logged(name, r.Version)
 	case r.Version > sent && (r.Owned() || r.State == ledger.Withdrawn):
 		// Its entry is on the way.
-	case r.State == ledger.Withdrawn && published && e.Owner == sp.Node && e.Version < r.Version:
-		sp.Queue(mirror.Entry{Item: mirror.Item{Kind: mirror.Withdraw, Version: r.Version}, Name: name})
+	case r.State == ledger.Withdrawn && published && (e.Version == r.Sum || e.Owner == sp.Node && e.Version < r.Version):
+		sp.Queue(mirror.Entry{Item: mirror.Item{Kind: mirror.Withdraw, Version: r.Version}, Name: name, Ref: r.Sum})
 	case r.State == ledger.Withdrawn, sp.Withdrawn(name) >= r.Version, removed && !r.Owned():
 		st.overtaken(name, r.Version, true)
 	case removed:

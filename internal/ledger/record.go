@@ -48,7 +48,8 @@ const (
 // since a node may know millions.
 type Record struct {
 	Version uint64
-	Sum     uint64
+	// Sum is the checksum or, if the record is Withdrawn, the version that went.
+	Sum uint64
 	// Holder is a pid or a task, as Flags say. Otherwise it is when the file
 	// was last used, which is not kept on disk.
 	Holder uint64
