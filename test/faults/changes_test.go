@@ -4,9 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
+
+// leaseTime is how long a node that has not heard of a takeover may trust a
+// file that it read ahead.
+const leaseTime = 50 * time.Millisecond
 
 // takeTurn picks a name that nobody is changing, mostly one of the node's own,
 // since for those no lag is allowed.
@@ -99,10 +104,12 @@ func (c *chaos) conclude(a *actor, name, owner int, done bool, random *rand.Rand
 		h.begin("write", a.node.Rank, v)
 		done = c.perform(a, "write", name, "", v)
 	}
+	var lag time.Duration
 	if owner >= 0 && owner != a.node.Rank {
 		c.catchUp(owner)
+		lag = leaseTime
 	}
-	h.settle()
+	h.settle(lag)
 }
 
 // catchUp relies on a node's confirming every miss with the catalog.

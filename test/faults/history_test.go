@@ -16,7 +16,7 @@ type change struct {
 	verb string
 	node int
 	// settled is when it returned or, where it took the name over, when the
-	// catalog had told the former owner.
+	// catalog had told the former owner and its leases had run out.
 	began, settled time.Time
 }
 
@@ -27,6 +27,7 @@ type history struct {
 
 	mu      sync.Mutex
 	changes []change
+	lagging time.Time
 }
 
 func newHistory() *history { return &history{changes: []change{{node: -1, settled: time.Now()}}} }
@@ -37,10 +38,14 @@ func (h *history) begin(verb string, node int, v version) {
 	h.changes = append(h.changes, change{version: v, verb: verb, node: node, began: time.Now()})
 }
 
-func (h *history) settle() {
+// settle allows the last change that much lag, and any that an earlier one has left.
+func (h *history) settle(lag time.Duration) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.changes[len(h.changes)-1].settled = time.Now()
+	if due := time.Now().Add(lag); due.After(h.lagging) {
+		h.lagging = due
+	}
+	h.changes[len(h.changes)-1].settled = h.lagging
 }
 
 func (h *history) last() change {
@@ -88,7 +93,7 @@ func TestHistoryAllowsOnlyFreshVersions(t *testing.T) {
 	early := time.Now()
 	h.begin("write", 0, version{id: 1})
 	expect(time.Now(), 0, 1)
-	h.settle()
+	h.settle(0)
 	expect(time.Now(), 1)
 	expect(early, 0, 1)
 }
