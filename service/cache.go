@@ -135,8 +135,12 @@ func (c *cache) remove(v victim) int64 {
 		return 0
 	}
 	path := v.path(v.name)
-	if stamp, _ := disk.Lstat(path); !r.Matches(stamp) {
-		// It has gone, or has become the user's own.
+	if stamp, _ := disk.Lstat(path); !stamp.Exists() && r.State == ledger.Copy {
+		// A program may be about to report its rename, which withdraws the version.
+		v.put(v.name, ledger.Record{State: r.State, Version: r.Version})
+		return r.Size
+	} else if !r.Matches(stamp) {
+		// It has become the user's own.
 		v.put(v.name, ledger.Record{Version: r.Version, Flags: r.Flags & ledger.Edited})
 		return r.Size
 	}

@@ -47,7 +47,7 @@ func (c call) arrived(t target, earlier ledger.Record) error {
 	d := t.store.newDraft(t.name, c.program)
 	d.earlier = earlier
 	d.letGo, d.holds[c.pid] = true, &hold{closed: true}
-	err := d.settle(false)
+	err := d.settle(true)
 	if t.store.draft(t.name) != d || d.held || d.unfinished.Load() != nil {
 		return err
 	}

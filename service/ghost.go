@@ -101,7 +101,12 @@ func (c call) ghostOf(t target, item mirror.Item) (*ghost, error) {
 			unix.Close(g.remove(g.oldest.Front()).fd)
 		}
 	}
-	fd, err := unix.FcntlInt(uintptr(g.byPlace[at].Value.(*ghost).fd), unix.F_DUPFD_CLOEXEC, 0)
+	// A writable descriptor would count as a writer of the fetched file.
+	kept := g.byPlace[at].Value.(*ghost).fd
+	fd, err := disk.ReopenToRead(kept)
+	if err != nil {
+		fd, err = unix.FcntlInt(uintptr(kept), unix.F_DUPFD_CLOEXEC, 0)
+	}
 	if err != nil {
 		return nil, err
 	}

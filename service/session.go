@@ -49,7 +49,10 @@ func (s *session) run() {
 			}
 			break
 		}
-		s.svc.cache.unpin(&s.pinned)
+		// A rename fetches its source, and then looks at its target.
+		if req.Op != local.OpStat {
+			s.svc.cache.unpin(&s.pinned)
+		}
 		err = s.answer(&req)
 		if s.endTurn(); errors.Is(err, errParked) {
 			s.svc.running.Go(s.park)

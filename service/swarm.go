@@ -3,13 +3,13 @@ package service
 import (
 	"context"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"dyad/dtl"
+	"dyad/internal/disk"
 	"dyad/internal/peer"
 )
 
@@ -77,7 +77,7 @@ func (st *store) relay(ctx context.Context, f *flight, req *peer.Request, reply 
 	download, fd, err := f.download, -1, error(unix.EAGAIN)
 	if download != nil {
 		// A writable descriptor would keep the finished copy from being run.
-		fd, err = unix.Open("/proc/self/fd/"+strconv.Itoa(f.fd), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		fd, err = disk.ReopenToRead(f.fd)
 	}
 	st.mu.Unlock()
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -55,6 +56,11 @@ func OpenToRead(path string) (int, Stamp, error) {
 		return -1, Stamp{}, err
 	}
 	return fd, stamp, nil
+}
+
+// ReopenToRead returns a read-only descriptor of an open file, named or not.
+func ReopenToRead(fd int) (int, error) {
+	return unix.Open("/proc/self/fd/"+strconv.Itoa(fd), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 }
 
 // OpenDir opens a directory as the base of other calls, making it if asked.

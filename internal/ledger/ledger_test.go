@@ -205,3 +205,19 @@ func FuzzRecord(f *testing.F) {
 		}
 	})
 }
+
+func TestAPutKeepsWhatTheCatalogSaidOfItsVersion(t *testing.T) {
+	l, _, err := Open(t.TempDir() + "/ledger")
+	must(t, err)
+	defer l.Close()
+	table, r := l.Table("dyad", "/data"), Record{State: Original, Version: 1}
+	must(t, table.Put("f", r))
+	table.Amend("f", func(r *Record) { r.Flags |= Logged })
+	for _, want := range []Flags{Logged, 0} {
+		must(t, table.Put("f", r))
+		if got := table.Get("f").Flags; got != want {
+			t.Errorf("version %d has flags %b, want %b", r.Version, got, want)
+		}
+		r.Version++
+	}
+}

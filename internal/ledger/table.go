@@ -59,6 +59,10 @@ func (t *Table) Put(name string, r Record) error {
 	if change == nil && t.records[name] == nil {
 		return nil
 	}
+	// An Amend may have come between the caller's Get and this.
+	if old := t.records[name]; old != nil && old.Version == r.Version {
+		r.Flags |= old.Flags & Logged
+	}
 	l.record = t.appendChange(l.record[:0], name, change)
 	err := l.write()
 	if err == nil {
