@@ -151,7 +151,7 @@ func (s *stage) install(state ledger.State) error {
 	if replaces {
 		s.note.Record = &r
 		if err = s.name(); err == nil {
-			err = s.Place()
+			err = s.Replace()
 		}
 		if err == nil {
 			err = st.Put(t.name, r)

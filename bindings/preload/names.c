@@ -102,15 +102,29 @@ static int prepare_target(struct answer *target, int dirfd, const char *path, un
     return S_ISDIR(status.st_mode) && target->managed ? prepare_source(target, dirfd, path) : 0;
 }
 
+/* Until the service hears of such a rename, it would take the file for one that
+ * is in the way of the published version. */
+static bool replaces_file(const struct answer *source, const struct answer *target) {
+    struct stat status;
+    return target->managed && (target->outcome & (DYAD_OUTCOME_PUBLISHED | DYAD_OUTCOME_GHOST)) &&
+           strcmp(source->path, target->path) != 0 &&
+           !SYS(newfstatat, AT_FDCWD, source->path, &status, AT_SYMLINK_NOFOLLOW) && !S_ISDIR(status.st_mode);
+}
+
 NOINLINE static int rename_managed(int from_dirfd, const char *from, int to_dirfd, const char *to,
                                    unsigned flags) {
     struct answer source, target;
     int error = prepare_source(&source, from_dirfd, from);
     if (!error) error = prepare_target(&target, to_dirfd, to, flags, &source);
+    bool held = !error && !(flags & RENAME_EXCHANGE) && replaces_file(&source, &target);
+    if (held) error = tell(DYAD_OP_HOLD, DYAD_FLAG_WRITE | DYAD_FLAG_TRUNCATE, target.path);
     if (error) return fail(error);
     if (flags ? NEXT(renameat2)(from_dirfd, from, to_dirfd, to, flags)
-              : NEXT(renameat)(from_dirfd, from, to_dirfd, to))
-        return -1;
+              : NEXT(renameat)(from_dirfd, from, to_dirfd, to)) {
+        error = errno;
+        if (held) tell(DYAD_OP_RELEASE, DYAD_FLAG_FAILED, target.path);
+        return fail(error);
+    }
     forget_directories();
     if (!source.managed && !target.managed) return 0;
 

@@ -134,7 +134,7 @@ func TestStageAppearsWholeOrNotAtAll(t *testing.T) {
 		t.Errorf("an anonymous file over another gave %v", err)
 	}
 	must(t, second.Name())
-	must(t, second.Place())
+	must(t, second.Replace())
 	second.Close()
 
 	dropped := filledStage(t, dir+"/f", "three")

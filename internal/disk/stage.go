@@ -88,12 +88,22 @@ func (s *Stage) Describe(permissions uint16, mtime int64) (Stamp, error) {
 	return stamp, err
 }
 
-// Place puts the file under its name. One that is Named replaces what is
-// there; one that is not fails with EEXIST.
+// Place puts the file under its name, or fails with EEXIST.
 func (s *Stage) Place() error {
 	if !s.named {
 		return s.link(s.base)
 	}
+	err := unix.Renameat2(s.dir, s.temp, s.dir, s.base, unix.RENAME_NOREPLACE)
+	// Network file systems lack the flag.
+	if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOSYS) {
+		return s.Replace()
+	}
+	s.named = err != nil
+	return err
+}
+
+// Replace puts a file that is Named under its name, over whatever is there.
+func (s *Stage) Replace() error {
 	err := unix.Renameat(s.dir, s.temp, s.dir, s.base)
 	s.named = err != nil
 	return err

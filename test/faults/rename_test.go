@@ -57,3 +57,26 @@ func TestARenamedCopyIsWithdrawn(t *testing.T) {
 		})
 	}
 }
+
+func TestAReaderNeverDisplacesAFileThatIsRenamedOverACopy(t *testing.T) {
+	t.Parallel()
+	program := compileActor(t)
+	g := harness.Start(t, harness.Options{Mode: "tcp"})
+	var writers []*actor
+	for _, n := range g.Nodes {
+		writers = append(writers, &actor{t: t, node: n, program: program})
+		n.Preloaded(harness.NeedPython(t), "-c", "import sys\nwhile True: open(sys.argv[1]).close()", n.Consumer+"/f").Start()
+	}
+	for turn := range int64(600) {
+		writer, want := writers[turn%2], version{1 + turn, 100}
+		path := writer.node.Producer + "/f"
+		_, err := writer.do("replace", path, writer.node.Home+"/part", want)
+		must(t, err)
+		if got, err := writer.do("read", path, "", version{}); got != want {
+			t.Fatalf("after its rename of %v, the writer read %v, %v", want, got, err)
+		}
+	}
+	for _, n := range g.Nodes {
+		holds(t, n, "f")
+	}
+}
