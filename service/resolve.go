@@ -85,6 +85,9 @@ func (c call) attempt(t target, q query) (found, error) {
 			err = errUnconfirmed
 		case l.presence == foreign || l.presence == mine:
 			f.published = l.record.State == ledger.Original && l.record.Matches(l.stamp) && t.store.draft(t.name) == nil
+		case l.presence == writing && !l.record.Owned() && l.record.Matches(l.stamp):
+			// Its writer is about to replace a copy, which may be outdated.
+			err = &blocked{reason: l.reason, polled: true}
 		case l.presence == writing, l.presence == unfinished && q.synced && (!published || e.Version <= l.record.Version):
 			err = c.awaitWriter(t, q, l.reason)
 		case l.presence == unfinished && !q.synced, l.obstructed && !q.synced:
