@@ -217,6 +217,9 @@ func (c call) hold(t target, flags local.Flags, opener bool, res *result) error 
 	if !t.publishes {
 		return c.markEdited(t)
 	}
+	if d := st.draft(name); d != nil && opener {
+		c.svc.outliveDying(d)
+	}
 	st.lock(name)
 	defer st.unlock(name)
 	d, r := st.draftFor(name, c.program), st.Get(name)

@@ -4,9 +4,13 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"dyad/internal/proc"
 )
+
+// dyingTime allows for a large process, whose memory takes a while to free.
+const dyingTime = 5 * time.Second
 
 // process is a program that has written a managed file, watched until it ends.
 type process struct {
@@ -51,6 +55,24 @@ func (s *Service) watch(pid int, p *process, handle proc.Handle) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.processes, pid)
+}
+
+// outliveDying lets the end of a draft's dying writers be dealt with, so that
+// a quick rerun is not taken for their partner and fails with them.
+func (s *Service) outliveDying(d *draft) {
+	var pids []int
+	d.locked(func() { pids = slices.Collect(maps.Keys(d.holds)) })
+	for _, pid := range pids {
+		s.mu.RLock()
+		p := s.processes[pid]
+		s.mu.RUnlock()
+		if p != nil && pid > 0 && proc.Dying(pid) {
+			select {
+			case <-p.gone:
+			case <-time.After(dyingTime):
+			}
+		}
+	}
 }
 
 func (s *Service) draftsOf(pid int) []*draft {

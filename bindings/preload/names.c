@@ -122,7 +122,7 @@ NOINLINE static int rename_managed(int from_dirfd, const char *from, int to_dirf
     if (flags ? NEXT(renameat2)(from_dirfd, from, to_dirfd, to, flags)
               : NEXT(renameat)(from_dirfd, from, to_dirfd, to)) {
         error = errno;
-        if (held) tell(DYAD_OP_RELEASE, DYAD_FLAG_FAILED, target.path);
+        if (held) release_unopened(target.path);
         return fail(error);
     }
     forget_directories();

@@ -1,9 +1,11 @@
 package faults
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -32,6 +34,31 @@ func TestAProducerIsKilled(t *testing.T) {
 			beside.Prints(want)
 		}
 	})
+}
+
+func TestARerunThatOvertakesTheNewsOfTheKillIsPublished(t *testing.T) {
+	t.Parallel()
+	g := harness.Start(t, harness.Options{Mode: "tcp"})
+	reader, n := g.Nodes[0], g.Nodes[1]
+	const rerun = `: < "$1"; echo ready; kill -STOP $$; exec 3> "$0"; sleep 0.05; echo whole >&3`
+	n.Produce("other", 1, 0)
+	for i := range 10 {
+		name := fmt.Sprint("/f", i)
+		first := n.Preloaded("sh", "-c", `exec 3> "$0"; echo part >&3; echo begun; exec sleep 600`, n.Producer+name).Start()
+		second := n.Preloaded("sh", "-c", rerun, n.Producer+name, n.Producer+"/other").Start()
+		first.Await("begun")
+		second.Await("ready")
+		n.Signal(unix.SIGSTOP)
+		first.Kill()
+		for range 5 {
+			second.Signal(unix.SIGCONT)
+			time.Sleep(2 * time.Millisecond)
+		}
+		n.Signal(unix.SIGCONT)
+		harness.Eventually(t, "the rerun has ended", func() bool { second.Signal(unix.SIGCONT); return !second.Running() })
+		second.OK()
+		reader.Preloaded("cat", reader.Consumer+name).With("DYAD_NO_WAIT=*").Start().Prints("whole\n")
+	}
 }
 
 func TestOverwrittenAfterAFetch(t *testing.T) {
