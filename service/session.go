@@ -41,7 +41,8 @@ func newSession(svc *Service, conn *socket.Conn, pid int) *session {
 }
 
 func (s *session) run() {
-	for s.svc.ctx.Err() == nil {
+	// A request that was parked must hear that the service has stopped.
+	for s.svc.ctx.Err() == nil || s.parked != nil {
 		req, size, err := s.readRequest()
 		if err != nil {
 			if s.filled > 0 {

@@ -58,6 +58,16 @@ func TestTenThousandWaiters(t *testing.T) {
 	b.CheckMemory()
 }
 
+func TestStoppingEndsALongWaitWithItsReason(t *testing.T) {
+	t.Parallel()
+	n := harness.Start(t, harness.Options{Nodes: 1}).Nodes[0]
+	waiter := n.Checksum("absent").Start()
+	awaitWaiters(t, n, 1)
+	time.Sleep(200 * time.Millisecond) // until it is parked
+	n.Stop()
+	waiter.Fails("/absent", "the service was stopped")
+}
+
 func TestPastItsLimitAServiceRefusesAtOnce(t *testing.T) {
 	t.Parallel()
 	program := harness.Compile(t, "testdata/waiters.c")

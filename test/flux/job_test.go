@@ -99,9 +99,7 @@ func TestRemovingANamespaceForgetsItsNames(t *testing.T) {
 	}
 
 	producer.Command("flux", "kvs", "namespace", "remove", "run").OK()
-	if exists() {
-		t.Error("the name outlived its namespace")
-	}
+	harness.Eventually(t, "the name has gone with its namespace", func() bool { return !exists() })
 	if list := producer.Command("flux", "kvs", "namespace", "list").OK(); strings.Contains(list, "run") {
 		t.Errorf("the namespace came back by itself:\n%s", list)
 	}

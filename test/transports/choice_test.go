@@ -79,7 +79,7 @@ func TestFallingBackIsLogged(t *testing.T) {
 	harness.EachMode(t, []string{"auto", "ucx,tcp"}, func(t *testing.T, options harness.Options) {
 		harness.NeedMode(t, "ucx")
 		g := harness.Start(t, apart(options.Mode))
-		carries(t, g, "f", 4<<20, "tcp")
+		carries(t, g, "f", 64<<20, "tcp")
 		if log := g.Nodes[1].Log(); !strings.Contains(log, "mode ucx failed; falling back to tcp") {
 			t.Errorf("the log does not say so:\n%s", log)
 		}
