@@ -57,8 +57,8 @@ func (s *Service) watch(pid int, p *process, handle proc.Handle) {
 	delete(s.processes, pid)
 }
 
-// outliveDying lets the end of a draft's dying writers be dealt with, so that
-// a quick rerun is not taken for their partner and fails with them.
+// outliveDying lets the end of a draft's dying writers be dealt with first:
+// before their task's end, and before a quick rerun is taken for their partner.
 func (s *Service) outliveDying(d *draft) {
 	var pids []int
 	d.locked(func() { pids = slices.Collect(maps.Keys(d.holds)) })

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -147,7 +146,7 @@ func (s *Service) finishTask(t *task, ending proc.Ending) (err error) {
 		drafts := slices.Collect(maps.Keys(t.drafts))
 		t.mu.Unlock()
 		for _, d := range drafts {
-			s.awaitDeadHolders(d)
+			s.outliveDying(d)
 			d.locked(func() { err = errors.Join(err, d.taskEnded(t, ending)) })
 		}
 		failure := ""
@@ -166,23 +165,6 @@ func (s *Service) finishTask(t *task, ending proc.Ending) (err error) {
 		delete(s.tasks, t.id)
 	})
 	return err
-}
-
-// awaitDeadHolders lets the ends of a task's processes be handled before its own.
-func (s *Service) awaitDeadHolders(d *draft) {
-	var pids []int
-	d.locked(func() { pids = slices.Collect(maps.Keys(d.holds)) })
-	for _, pid := range pids {
-		s.mu.RLock()
-		p := s.processes[pid]
-		s.mu.RUnlock()
-		if p != nil && proc.Dying(pid) {
-			select {
-			case <-p.gone:
-			case <-time.After(time.Second):
-			}
-		}
-	}
 }
 
 func (d *draft) taskEnded(t *task, ending proc.Ending) error {

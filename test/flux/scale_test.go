@@ -134,7 +134,7 @@ func kvsWork(b *testing.B, n *harness.Node, pid int) (microseconds, commits floa
 func BenchmarkManyBrokers(b *testing.B) {
 	const files, size = 3200, "4096"
 	workload := harness.Workload(b)
-	for _, brokers := range []int{4, 32} {
+	for _, brokers := range []int{4, 8, 16, 32} {
 		b.Run(fmt.Sprint(brokers), func(b *testing.B) {
 			g := harness.Start(b, harness.Options{Catalog: harness.Flux, Nodes: brokers, Mode: "tcp", TempDir: "/dev/shm"})
 			var pids []int
