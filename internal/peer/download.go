@@ -8,11 +8,18 @@ import (
 
 	"dyad/internal/checksum"
 	"dyad/internal/disk"
+	"dyad/internal/settings"
 	"dyad/internal/wire"
 )
 
-// maxStripe bounds, in blocks, what one rail asks for at a time.
-const maxStripe = 16
+const (
+	// maxStripe bounds, in blocks, what one rail asks for at a time.
+	maxStripe = 16
+	// twoStreamsFrom is the size from which a lone TCP rail carries two streams,
+	// so that one receives and sums while the other writes. UCX and Margo overlap
+	// those steps themselves.
+	twoStreamsFrom = 64 << 20
+)
 
 type blockState byte
 
@@ -94,6 +101,13 @@ func (d *Download) offset(block int) int64 { return min(int64(block)*checksum.Bl
 // share to the others.
 func (d *Download) From(ctx context.Context, route *Route, flags Flags) error {
 	links := route.Links[:max(1, min(len(route.Links), len(d.blocks)))]
+	if len(links) == 1 && route.Mode == settings.TCP && d.size >= twoStreamsFrom {
+		links = []Link{links[0], links[0]}
+	}
+	return d.over(ctx, links, flags)
+}
+
+func (d *Download) over(ctx context.Context, links []Link, flags Flags) error {
 	if len(links) == 1 {
 		return d.pull(ctx, links[0], flags, len(d.blocks))
 	}
@@ -118,7 +132,7 @@ func (d *Download) From(ctx context.Context, route *Route, flags Flags) error {
 	case 0:
 		return errs[0]
 	}
-	return d.From(ctx, &Route{Links: sound}, flags)
+	return d.over(ctx, sound, flags)
 }
 
 func (d *Download) pull(ctx context.Context, link Link, flags Flags, stripe int) error {

@@ -8,14 +8,17 @@ import (
 	"math/rand/v2"
 	"os"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/rs/zerolog"
 
 	"dyad/dtl"
 	"dyad/dtl/trust"
 	"dyad/internal/checksum"
+	"dyad/internal/settings"
 	"dyad/internal/wire"
 )
 
@@ -24,8 +27,9 @@ var errCut = errors.New("the rail was cut")
 // rail hands requests to a handler, and delivers replies in pieces until its budget is spent.
 type rail struct {
 	dtl.Transport
-	handler       dtl.Handler
-	piece, budget int
+	handler dtl.Handler
+	piece   int
+	budget  atomic.Int64
 }
 
 func (r *rail) Fetch(ctx context.Context, _ string, request []byte, dst io.Writer) error {
@@ -34,7 +38,7 @@ func (r *rail) Fetch(ctx context.Context, _ string, request []byte, dst io.Write
 		return err
 	}
 	for piece := range slices.Chunk(reply.Head, r.piece) {
-		if r.budget -= len(piece); r.budget < 0 {
+		if r.budget.Add(-int64(len(piece))) < 0 {
 			return errCut
 		}
 		if _, err := dst.Write(piece); err != nil {
@@ -53,7 +57,9 @@ func linkTo(piece, budget int, answer func(Request) []byte) Link {
 		reply.Head = append(reply.Head, answer(req)...)
 		return err
 	})
-	return Link{Transport: &rail{handler: handler, piece: piece, budget: budget}, Key: key}
+	r := &rail{handler: handler, piece: piece}
+	r.budget.Store(int64(budget))
+	return Link{Transport: r, Key: key}
 }
 
 func saying(reply []byte) func(Request) []byte { return func(Request) []byte { return reply } }
@@ -96,6 +102,37 @@ func TestDownloadOutlastsRailsThatFail(t *testing.T) {
 				t.Errorf("%d bytes on %d rails: %d arrived, %d are in the file: %v", size, rails, arrived.Load(), len(got), err)
 			}
 		}
+	}
+}
+
+func TestALargeFileTakesTwoStreamsOnOneTCPRail(t *testing.T) {
+	want, file := make([]byte, twoStreamsFrom+7), emptyFile(t)
+	_, _ = rand.NewChaCha8([32]byte{2}).Read(want)
+	d := NewDownload(Request{}, int(file.Fd()), int64(len(want)))
+	from := func(budget int, owner func(Request) []byte) error {
+		return d.From(t.Context(), &Route{Mode: settings.TCP, Links: []Link{linkTo(256<<10, budget, owner)}}, 0)
+	}
+
+	second := make(chan struct{})
+	secondAsked := sync.OnceFunc(func() { close(second) })
+	err := from(len(want)-3*checksum.Block, func(req Request) []byte {
+		if req.Offset > 0 {
+			secondAsked()
+		}
+		select {
+		case <-second:
+		case <-time.After(10 * time.Second):
+			t.Error("the first stripe travels alone")
+		}
+		return ownerOf(want)(req)
+	})
+	// With one stripe left, one stream fails and the other has nothing to do.
+	if again := from(0, ownerOf(want)); !errors.Is(err, errCut) || !errors.Is(again, errCut) {
+		t.Fatalf("a cut rail gave %v, then %v", err, again)
+	}
+	err = from(len(want)/2, ownerOf(want))
+	if got, _ := os.ReadFile(file.Name()); err != nil || !bytes.Equal(got, want) || d.Sum() != checksum.Bytes(want) {
+		t.Errorf("the resumed download differs: %v", err)
 	}
 }
 

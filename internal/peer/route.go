@@ -88,8 +88,8 @@ func (r *Router) Use(ctx context.Context, node string, modes settings.Modes, siz
 	return err
 }
 
-// sharedMemoryFrom is the size from which shared memory keeps up with loopback
-// TCP, which copies once less and wakes fewer threads.
+// sharedMemoryFrom is the size below which loopback TCP, which copies once less
+// and wakes fewer threads, is far ahead of shared memory.
 const sharedMemoryFrom = 64 << 20
 
 func rank(routes []*Route, size int64) []*Route {
