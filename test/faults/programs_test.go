@@ -146,7 +146,7 @@ func TestCtrlCEndsAWait(t *testing.T) {
 	} {
 		waiter := cmd.Start()
 		awaitWaiters(t, n, 1)
-		waiter.Signal(unix.SIGINT)
+		waiter.Interrupt(unix.SIGINT)
 		if result := waiter.Fails(); cmd.Args[0] == python && !strings.Contains(result.Stderr, "KeyboardInterrupt") {
 			t.Errorf("%q: %v", cmd.Args, result)
 		}

@@ -115,6 +115,20 @@ func (p *Process) Await(text string) {
 // Signal sends a signal to the process alone.
 func (p *Process) Signal(signal unix.Signal) { _ = p.cmd.Process.Signal(signal) }
 
+// Interrupt sends a signal once the process has settled into a sleep. A handler
+// that runs just before a call blocks interrupts nothing.
+func (p *Process) Interrupt(signal unix.Signal) {
+	p.t.Helper()
+	asleep := false
+	Eventually(p.t, "the process sleeps", func() bool {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
+		before := asleep
+		asleep = strings.Contains(string(status), "State:\tS")
+		return before && asleep
+	})
+	p.Signal(signal)
+}
+
 // Kill ends the process and its group with SIGKILL, and waits for the process.
 func (p *Process) Kill() {
 	p.killGroup()

@@ -86,18 +86,18 @@ func TestWhenACallWaits(t *testing.T) {
 			r := newPuppet(t, b)
 			r.do(`signal.signal(signal.SIGUSR1, lambda *_: None)`)
 			r.waits(`c_open("first")`, "first")
-			r.Signal(unix.SIGUSR1)
+			r.Interrupt(unix.SIGUSR1)
 			r.answers("EINTR")
 			harness.Eventually(t, "the wait has ended", func() bool { return !reports(b, "waiting", "first") })
 
 			r.do(`signal.siginterrupt(signal.SIGUSR1, False)`)
 			r.waits(`c_open("second")`, "second")
-			r.Signal(unix.SIGUSR1)
+			r.Interrupt(unix.SIGUSR1)
 			newPuppet(t, a).do(`put("second", "text")`)
 			r.answers("opened")
 
 			r.waits(`get("third")`, "third")
-			r.Signal(unix.SIGINT)
+			r.Interrupt(unix.SIGINT)
 			r.Fails("KeyboardInterrupt")
 		},
 		"cancelled-thread": func(t *testing.T, a, b *harness.Node) {
