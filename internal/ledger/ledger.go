@@ -111,7 +111,7 @@ func (l *Ledger) rewrite() error {
 		emit()
 	}
 	for _, t := range l.tables {
-		for name, r := range t.records {
+		for name, r := range t.records.all {
 			record = t.appendChange(record[:0], name, r)
 			emit()
 		}

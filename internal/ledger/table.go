@@ -3,7 +3,6 @@ package ledger
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	"dyad/internal/wire"
 )
@@ -13,7 +12,7 @@ type Table struct {
 	Namespace, Root string
 
 	ledger  *Ledger
-	records map[string]*Record
+	records records
 }
 
 // Table returns a table, which is empty if it is new.
@@ -33,7 +32,7 @@ func (l *Ledger) Tables() []*Table {
 func (l *Ledger) table(namespace, root string) *Table {
 	key := [2]string{namespace, root}
 	if l.tables[key] == nil {
-		l.tables[key] = &Table{namespace, root, l, map[string]*Record{}}
+		l.tables[key] = &Table{Namespace: namespace, Root: root, ledger: l}
 	}
 	return l.tables[key]
 }
@@ -42,7 +41,7 @@ func (l *Ledger) table(namespace, root string) *Table {
 func (t *Table) Get(name string) Record {
 	t.ledger.mu.RLock()
 	defer t.ledger.mu.RUnlock()
-	if r := t.records[name]; r != nil {
+	if r := t.records.find(name); r != nil {
 		return *r
 	}
 	return Record{}
@@ -56,11 +55,11 @@ func (t *Table) Put(name string, r Record) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if change == nil && t.records[name] == nil {
+	if change == nil && t.records.find(name) == nil {
 		return nil
 	}
 	// An Amend may have come between the caller's Get and this.
-	if old := t.records[name]; old != nil && old.Version == r.Version {
+	if old := t.records.find(name); old != nil && old.Version == r.Version {
 		r.Flags |= old.Flags & Logged
 	}
 	l.record = t.appendChange(l.record[:0], name, change)
@@ -76,7 +75,7 @@ func (t *Table) Put(name string, r Record) error {
 func (t *Table) Amend(name string, amend func(*Record)) {
 	t.ledger.mu.Lock()
 	defer t.ledger.mu.Unlock()
-	if r := t.records[name]; r != nil {
+	if r := t.records.find(name); r != nil {
 		amend(r)
 	}
 }
@@ -87,7 +86,7 @@ func (t *Table) Select(test func(name string, r *Record) bool) []string {
 	t.ledger.mu.RLock()
 	defer t.ledger.mu.RUnlock()
 	var names []string
-	for name, r := range t.records {
+	for name, r := range t.records.all {
 		if test(name, r) {
 			names = append(names, name)
 		}
@@ -96,7 +95,7 @@ func (t *Table) Select(test func(name string, r *Record) bool) []string {
 }
 
 func (t *Table) set(name string, r *Record) {
-	l, old := t.ledger, t.records[name]
+	l, old := t.ledger, t.records.find(name)
 	if old != nil && old.Cached() {
 		l.cached.Add(-old.Size)
 	}
@@ -107,12 +106,10 @@ func (t *Table) set(name string, r *Record) {
 	case r != nil && old != nil:
 		*old = *r
 	case r != nil:
-		// The name is usually the tail of a long path, which must not be kept.
-		kept := *r
-		t.records[strings.Clone(name)] = &kept
+		t.records.add(name, *r)
 		l.live++
 	case old != nil:
-		delete(t.records, name)
+		t.records.remove(name)
 		l.live--
 	}
 }
