@@ -7,7 +7,9 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -74,6 +76,16 @@ def test_a_wait_releases_the_gil_and_outlasts_finalize(pair, await_waiter):
     assert path.read_bytes() == b"here"
 
 
+def interrupt(process, number):
+    """Signals a process once it sleeps: a handler that runs before that interrupts nothing."""
+    status, asleep = Path(f"/proc/{process.pid}/status"), 0
+    while asleep < 2:
+        assert process.poll() is None
+        time.sleep(0.01)
+        asleep = asleep + 1 if "State:\tS" in status.read_text() else 0
+    process.send_signal(number)
+
+
 def test_only_a_handler_that_raises_ends_a_wait(group, pair, await_waiter):
     code = """
 import pydyad, signal, sys
@@ -82,11 +94,11 @@ signal.signal(signal.SIGUSR1, lambda *_: print("handled", file=sys.stderr, flush
 with pydyad.dyad_open(sys.argv[1]): pass"""
     process = python(group, pair.consuming, code, pair.into / "never")
     await_waiter()
-    process.send_signal(signal.SIGUSR1)
+    interrupt(process, signal.SIGUSR1)
     assert process.stderr.readline() == "handled\n"
     await_waiter()
     assert process.poll() is None
-    process.send_signal(signal.SIGINT)
+    interrupt(process, signal.SIGINT)
     assert "KeyboardInterrupt" in process.communicate(timeout=30)[1]
 
 
