@@ -55,11 +55,12 @@ func (t *Table) Put(name string, r Record) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if change == nil && t.records.find(name) == nil {
+	old := t.records.find(name)
+	if change == nil && old == nil {
 		return nil
 	}
 	// An Amend may have come between the caller's Get and this.
-	if old := t.records.find(name); old != nil && old.Version == r.Version {
+	if old != nil && old.Version == r.Version {
 		r.Flags |= old.Flags & Logged
 	}
 	l.record = t.appendChange(l.record[:0], name, change)
