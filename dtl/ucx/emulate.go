@@ -34,12 +34,16 @@ import (
 // fragmentSize lets a fragment and its frame fit in one TCP segment of UCX's.
 const fragmentSize = 208 << 10
 
-// onlyTCP reads UCX's description of an endpoint, which before 1.14 is the
-// only way to learn its lanes.
-func onlyTCP(ep C.ucp_ep_h) (only bool) {
+// describeEndpoint returns UCX's description, which before 1.14 is the only
+// way to learn an endpoint's lanes.
+func describeEndpoint(ep C.ucp_ep_h) string {
 	text := C.describe_endpoint(ep)
 	defer C.free(unsafe.Pointer(text))
-	for line := range strings.Lines(C.GoString(text)) {
+	return C.GoString(text)
+}
+
+func onlyTCP(description string) (only bool) {
+	for line := range strings.Lines(description) {
 		if strings.Contains(line, " lane[") {
 			if only = strings.Contains(line, ":tcp/"); !only {
 				break

@@ -6,6 +6,7 @@ package ucx
 import "C"
 
 import (
+	"strings"
 	"sync/atomic"
 
 	"dyad/dtl/internal/rma"
@@ -16,6 +17,7 @@ type link struct {
 	addr    string
 	ep      C.ucp_ep_h
 	tcp     bool          // it has no other lane
+	sysv    bool          // it can attach the peer's System V segments
 	serial  uint64        // grows from link to link
 	partner atomic.Uint64 // the serial of the peer's link, once it has called
 	failure atomic.Pointer[error]
@@ -38,7 +40,8 @@ func (f *fabric) dial(addr string) (*link, error) {
 		return nil, err
 	}
 	f.lastID++
-	l := &link{addr: addr, ep: ep, serial: f.lastID, tcp: onlyTCP(ep)}
+	lanes := describeEndpoint(ep)
+	l := &link{addr: addr, ep: ep, serial: f.lastID, tcp: onlyTCP(lanes), sysv: strings.Contains(lanes, ":sysv/")}
 	f.byEndpoint[ep] = l
 	return l, nil
 }

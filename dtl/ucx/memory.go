@@ -106,6 +106,13 @@ func (f *fabric) useKey(op *operation, packed []byte) C.ucs_status_t {
 		op.key = f.keys[i]
 		f.keys = slices.Delete(f.keys, i, i+1)
 	} else {
+		if op.link.sysv {
+			release, err := holdSegment(packed[keyHeader:])
+			if err != nil {
+				return C.UCS_ERR_SHMEM_SEGMENT
+			}
+			defer release()
+		}
 		var rkey C.ucp_rkey_h
 		if status := C.ucp_ep_rkey_unpack(op.link.ep, unsafe.Pointer(&packed[keyHeader]), &rkey); status != C.UCS_OK {
 			return status
