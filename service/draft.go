@@ -231,6 +231,9 @@ func (c call) hold(t target, flags local.Flags, opener bool, res *result) error 
 		d.earlier = ledger.Record{}
 		d.letGo, d.held, d.tainted, d.recovered = d.letGo && !d.held, false, false, false
 		d.unfinished.Store(nil)
+	} else if d.letGo && c.pid > 0 && proc.Dying(c.pid) {
+		// A child that was killed before this was answered has written nothing.
+		return nil
 	}
 	if flags.Has(local.Truncate) {
 		d.truncated.Store(true)

@@ -75,6 +75,17 @@ func (s *Service) outliveDying(d *draft) {
 	}
 }
 
+// dropDeadHeirs is called while a writer waits to let go. The processes that
+// inherited the file and have died did so first, whenever the news arrives, so
+// they are not its last writers.
+func (d *draft) dropDeadHeirs(survivor int) {
+	for pid, h := range d.holds {
+		if pid > 0 && pid != survivor && !h.opener && proc.Dying(pid) {
+			d.dropHold(pid)
+		}
+	}
+}
+
 func (s *Service) draftsOf(pid int) []*draft {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -93,6 +104,9 @@ func (s *Service) exited(pid int, ending proc.Ending) error {
 			at := d.place.Load()
 			if h := d.holds[pid]; h != nil {
 				h.unproven = false
+				if ending.Clean() && !h.closed && !h.abandoned {
+					d.dropDeadHeirs(pid)
+				}
 			}
 			if err := d.holderEnded(pid, ending); err != nil {
 				errs = append(errs, describe(at.path(at.name), err))

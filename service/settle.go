@@ -66,6 +66,7 @@ func (c call) releaseLocked(t target, flags local.Flags) error {
 		d.fail(fmt.Sprintf("its writer (pid %d) gave it up", c.pid))
 		return nil
 	}
+	d.dropDeadHeirs(c.pid)
 	h.closed, d.heldUntil = true, time.Now().Add(emptyHold)
 	return d.letGoOf()
 }

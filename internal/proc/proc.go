@@ -47,6 +47,7 @@ const (
 	fieldChannel  = 32
 	fieldExitCode = 49
 	flagExiting   = 0x4
+	flagSignalled = 0x400
 )
 
 func stat(pid int) []string {
@@ -66,7 +67,12 @@ func number(field string) int {
 // before anything else shows that.
 func Dying(pid int) bool {
 	fields := stat(pid)
-	return fields == nil || number(fields[fieldFlags])&flagExiting != 0 || number(fields[fieldSignals])&(1<<(unix.SIGKILL-1)) != 0
+	if fields == nil || number(fields[fieldSignals])&(1<<(unix.SIGKILL-1)) != 0 {
+		return true
+	}
+	// The fields are the first thread's, which may have left others to go on.
+	flags := number(fields[fieldFlags])
+	return flags&flagSignalled != 0 || flags&flagExiting != 0 && (number(fields[fieldThreads]) <= 1 || number(fields[fieldExitCode]) != 0)
 }
 
 // Descends reports whether pid, or one of its ancestors, is among the chosen.

@@ -6,7 +6,9 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"strings"
 	"testing"
+	"time"
 )
 
 // child runs a script, under a name that could mislead a parser of /proc,
@@ -44,6 +46,30 @@ func TestEndings(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAProcessOutlivesItsFirstThread(t *testing.T) {
+	program := t.TempDir() + "/program"
+	compile := exec.Command("cc", "-pthread", "-xc", "-o", program, "-")
+	compile.Stdin = strings.NewReader(`
+		#include <pthread.h>
+		#include <unistd.h>
+		static void *stay(void *unused) { pause(); return unused; }
+		int main(void) { pthread_t other; pthread_create(&other, 0, stay, 0); pthread_exit(0); }`)
+	if output, err := compile.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	cmd, input := child(t, "exec "+program)
+	input.Close()
+	for stat(cmd.Process.Pid)[fieldState] != "Z" {
+		time.Sleep(time.Millisecond)
+	}
+	if Dying(cmd.Process.Pid) {
+		t.Error("it is taken for dying")
+	}
+	if err := cmd.Process.Kill(); err != nil || !Dying(cmd.Process.Pid) {
+		t.Errorf("it is not dying after a kill: %v", err)
+	}
 }
 
 func TestCollectedFailureIsNeverClean(t *testing.T) {

@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -57,6 +58,50 @@ func TestARerunThatOvertakesTheNewsOfTheKillIsPublished(t *testing.T) {
 		n.Signal(unix.SIGCONT)
 		harness.Eventually(t, "the rerun has ended", func() bool { second.Signal(unix.SIGCONT); return !second.Running() })
 		second.OK()
+		reader.Preloaded("cat", reader.Consumer+name).With("DYAD_NO_WAIT=*").Start().Prints("whole\n")
+	}
+}
+
+func TestAChildKilledBeforeItsParentLetsGoHoldsNothingBack(t *testing.T) {
+	t.Parallel()
+	g := harness.Start(t, harness.Options{Mode: "tcp"})
+	reader, n := g.Nodes[0], g.Nodes[1]
+	// The service is stopped meanwhile, so that it hears of both at once.
+	const script = `
+import os, signal, sys
+file = open(sys.argv[1], "w")
+forked, tell = os.pipe()
+children = []
+for _ in range(8):
+    if not (child := os.fork()):
+        os.write(tell, b".")
+        signal.pause()
+    os.read(forked, 1)
+    children.append(child)
+print("whole", file=file, flush=True)
+print("forked", flush=True)
+input()
+for child in children:
+    os.kill(child, signal.SIGTERM)
+    os.waitpid(child, 0)
+print("killed", flush=True)
+eval(sys.argv[2])
+`
+	python := harness.NeedPython(t)
+	for i := range 10 {
+		name := fmt.Sprint("/f", i)
+		input, proceed, err := os.Pipe()
+		must(t, err)
+		cmd := n.Preloaded(python, "-c", script, n.Producer+name, []string{"file.close()", "os._exit(0)"}[i%2])
+		cmd.Stdin = input
+		writer := cmd.Start()
+		writer.Await("forked")
+		n.Signal(unix.SIGSTOP)
+		fmt.Fprintln(proceed)
+		writer.Await("killed")
+		n.Signal(unix.SIGCONT)
+		writer.OK()
+		must(t, errors.Join(input.Close(), proceed.Close()))
 		reader.Preloaded("cat", reader.Consumer+name).With("DYAD_NO_WAIT=*").Start().Prints("whole\n")
 	}
 }
