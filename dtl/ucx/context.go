@@ -25,7 +25,8 @@ type setting struct {
 }
 
 func settings(networks []string, fastOnly bool) []setting {
-	list := []setting{{"KEEPALIVE_INTERVAL", "2s", nil}}
+	// A rendezvous would be RMA for a stranger, and needs endpoints to wire up.
+	list := []setting{{"KEEPALIVE_INTERVAL", "2s", nil}, {"RNDV_THRESH", "inf", nil}}
 	switch {
 	case len(networks) == 0:
 		list = append(list, setting{"TLS", "sm", nil})
@@ -113,7 +114,7 @@ func newContext(config dtl.Config) (C.ucp_context_h, error) {
 			return nil, err
 		}
 	}
-	params := C.ucp_params_t{field_mask: C.UCP_PARAM_FIELD_FEATURES, features: C.UCP_FEATURE_AM | C.UCP_FEATURE_RMA}
+	params := C.ucp_params_t{field_mask: C.UCP_PARAM_FIELD_FEATURES, features: C.UCP_FEATURE_TAG | C.UCP_FEATURE_RMA}
 	if !config.Spin {
 		params.features |= C.UCP_FEATURE_WAKEUP
 	}

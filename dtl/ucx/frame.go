@@ -17,8 +17,7 @@ const (
 	kindWrite
 )
 
-// frame is an active message. All but answers name their sender, because the
-// endpoint that UCX offers for replies can vanish while a Handler runs.
+// frame is a tagged message. All but answers name their sender, which UCX does not.
 type frame struct {
 	kind   byte
 	call   uint64

@@ -52,8 +52,8 @@ type destination struct {
 	serial uint64
 }
 
-// acquire replaces a link whose partner the peer has replaced. UCX pairs the
-// two, and shared memory would drop our long messages without a word.
+// acquire replaces a link whose partner the peer has replaced: the two may
+// share a connection, which the peer has closed.
 func (f *fabric) acquire(to destination) (*rma.Peer[*link], error) {
 	for {
 		p, err := f.links.Acquire(to.addr)

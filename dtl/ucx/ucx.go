@@ -163,14 +163,7 @@ func (f *fabric) destroy() {
 	for _, key := range f.keys {
 		C.ucp_rkey_destroy(key.rkey)
 	}
-	if f.worker.ucp != nil {
-		C.ucp_worker_destroy(f.worker.ucp)
-	}
-	for e := f.worker.first; e != nil; {
-		next := e.next
-		C.free(unsafe.Pointer(e))
-		e = next
-	}
+	C.worker_close(f.worker)
 	for _, b := range slices.AppendSeq(f.retired, maps.Values(f.buffers)) {
 		C.ucp_mem_unmap(f.context, b.handle)
 	}

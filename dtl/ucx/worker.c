@@ -7,7 +7,7 @@
 #include <string.h>
 #include <ucs/debug/debug.h>
 
-enum { MESSAGE_ID = 1, ROUNDS_PER_POLL = 16 };
+enum { MESSAGE_TAG = 1, ANY_TAG = 0 /* as a mask */, ROUNDS_PER_POLL = 16 };
 
 /* UCX takes these signals as it loads, and would then keep Go's runtime, which
  * starts after constructors, from handling them. */
@@ -32,17 +32,46 @@ static void enqueue(event *e) {
     w->last = e;
 }
 
-static ucs_status_t on_message(void *arg, const void *header, size_t header_length, void *data, size_t length,
-                               const ucp_am_recv_param_t *param) {
-    (void)header, (void)header_length;
-    worker *w = arg;
-    if (length > w->max_message || (param->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV)) return UCS_OK;
-    event *e = new_event(w, EVENT_MESSAGE, 0, length);
-    if (e) {
-        memcpy(e + 1, data, length);
+static void arrived(event *e, ucs_status_t status) {
+    event **at = &e->worker->arriving;
+    while (*at != e) at = &(*at)->next;
+    *at = e->next;
+    e->next = NULL;
+    if (status == UCS_OK)
         enqueue(e);
-    }
-    return UCS_OK;
+    else
+        free(e);
+}
+
+static void on_received(void *request, ucs_status_t status, const ucp_tag_recv_info_t *info, void *arg) {
+    (void)info;
+    ucp_request_free(request);
+    arrived(arg, status);
+}
+
+/* Messages are tagged, not active: an active one makes two endpoints wire up,
+ * and UCX 1.13 aborts if the peer fails meanwhile. One that is too long gets no
+ * room, and so fails. */
+static int take_message(worker *w) {
+    ucp_tag_recv_info_t info;
+    if (!ucp_tag_probe_nb(w->ucp, MESSAGE_TAG, ANY_TAG, 0, &info)) return 0;
+    event *e = new_event(w, EVENT_MESSAGE, 0, info.length > w->max_message ? 0 : info.length);
+    if (!e) return 0;
+    e->next = w->arriving;
+    w->arriving = e;
+    ucp_request_param_t param = {
+        .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FLAG_NO_IMM_CMPL,
+        .cb.recv = on_received, .user_data = e};
+    ucs_status_ptr_t request = ucp_tag_recv_nbx(w->ucp, e + 1, e->length, MESSAGE_TAG, ANY_TAG, &param);
+    if (UCS_PTR_IS_PTR(request)) return 1;
+    arrived(e, UCS_PTR_STATUS(request));
+    return 0;
+}
+
+static int progress(worker *w) {
+    int moved = ucp_worker_progress(w->ucp) > 0;
+    while (take_message(w)) moved = 1;
+    return moved;
 }
 
 static void on_failure(void *arg, ucp_ep_h ep, ucs_status_t status) {
@@ -90,19 +119,26 @@ ucs_status_t worker_open(worker *w, ucp_context_h context, size_t max_message, i
     ucp_worker_params_t params = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                   .thread_mode = UCS_THREAD_MODE_SERIALIZED};
     ucs_status_t status = ucp_worker_create(context, &params, &w->ucp);
-    if (status != UCS_OK) return status;
-    ucp_am_handler_param_t handler = {
-        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
-                      UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
-        .id = MESSAGE_ID, .flags = UCP_AM_FLAG_WHOLE_MSG, .cb = on_message, .arg = w};
-    status = ucp_worker_set_am_recv_handler(w->ucp, &handler);
     return status == UCS_OK && sleeps ? ucp_worker_get_efd(w->ucp, &w->fd) : status;
+}
+
+static void free_events(event *e) {
+    for (event *next; e; e = next) {
+        next = e->next;
+        free(e);
+    }
+}
+
+void worker_close(worker *w) {
+    if (w->ucp) ucp_worker_destroy(w->ucp);
+    free_events(w->first);
+    free_events(w->arriving);
 }
 
 poll_result worker_poll(worker *w) {
     poll_result result = {0};
     int rounds = 0;
-    while (rounds < ROUNDS_PER_POLL && ucp_worker_progress(w->ucp)) rounds++;
+    while (rounds < ROUNDS_PER_POLL && progress(w)) rounds++;
     result.moved = rounds > 0;
     if (w->fd >= 0 && rounds < ROUNDS_PER_POLL && ucp_worker_arm(w->ucp) == UCS_OK) {
         /* Go's poller sees edges only, so the descriptor must be quiet now. */
@@ -141,9 +177,7 @@ ucs_status_t worker_send(worker *w, ucp_ep_h ep, uint64_t id, const void *head, 
     memcpy(e + 1, head, head_length);
     if (body_length) memcpy((char *)(e + 1) + head_length, body, body_length);
     ucp_request_param_t param = completing(e);
-    param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
-    param.flags = UCP_AM_SEND_FLAG_EAGER; /* a rendezvous would be RMA for a stranger */
-    add_step(e, ucp_am_send_nbx(ep, MESSAGE_ID, NULL, 0, e + 1, e->length, &param));
+    add_step(e, ucp_tag_send_nbx(ep, e + 1, e->length, MESSAGE_TAG, &param));
     return started(e);
 }
 

@@ -28,6 +28,7 @@ struct worker {
     int fd;
     int underway; /* operations, and endpoints that are closing */
     event *first, *last;
+    event *arriving; /* messages in parts; UCX keeps one whose sender dies until the worker goes */
 };
 
 typedef struct {
@@ -37,6 +38,7 @@ typedef struct {
 } poll_result;
 
 ucs_status_t worker_open(worker *w, ucp_context_h context, size_t max_message, int sleeps);
+void worker_close(worker *w);
 poll_result worker_poll(worker *w);
 ucs_status_t worker_connect(worker *w, const void *address, ucp_ep_h *ep);
 void worker_disconnect(worker *w, ucp_ep_h ep);
