@@ -93,6 +93,8 @@ func (f *fabric) Call(ctx context.Context, addr string, call []byte, use func([]
 		return err
 	}
 	e, err := f.perform(ctx, "call the peer", func(id C.uint64_t) C.hg_return_t {
+		f.sending.Lock()
+		defer f.sending.Unlock()
 		return C.instance_call(f.instance, id, peer.Endpoint, unsafe.Pointer(&call[0]), C.uint32_t(len(call)))
 	})
 	if errors.Is(err, rma.ErrTimeout) {
@@ -120,7 +122,9 @@ func (in *inbound) Put(ctx context.Context, key []byte, from rma.Buffer, n int) 
 
 func (in *inbound) Answer(_ context.Context, answer []byte) {
 	defer C.free(unsafe.Pointer(in.event))
+	in.fabric.sending.Lock()
 	status := C.instance_answer(in.fabric.instance, in.event.call, unsafe.Pointer(&answer[0]), C.uint32_t(len(answer)))
+	in.fabric.sending.Unlock()
 	if err := check("answer a peer", status); err != nil {
 		in.fabric.config.Log.Debug().Err(err).Send()
 	}

@@ -12,6 +12,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -52,6 +53,12 @@ type fabric struct {
 	peers     rma.Peers[C.hg_addr_t]
 
 	unanswered atomic.Bool // an operation was given up
+
+	// Threads take turns in Mercury's queues by spinning, so with more of them
+	// than cores each turn costs a time slice. They wait here instead. Over
+	// shared memory a transfer is a copy, and several may run.
+	sending      sync.Mutex
+	transferring chan struct{}
 
 	eventfd  int
 	wakeup   *rma.Wakeup
@@ -114,6 +121,7 @@ func open(config dtl.Config, receive func(rma.Inbound)) (*fabric, error) {
 		return nil, err
 	}
 	f := &fabric{config: config, receive: receive, waiting: map[uint64]chan *C.event{}, buffers: map[*buffer]struct{}{}}
+	f.transferring = make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2))
 	f.peers.Dial, f.peers.HangUp = f.dial, f.hangUp
 	if f.eventfd, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
 		return nil, fmt.Errorf("making an event descriptor for Margo: %w", err)

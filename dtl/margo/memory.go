@@ -71,6 +71,8 @@ func (f *fabric) transfer(ctx context.Context, way C.hg_bulk_op_t, peer C.hg_add
 		return errors.New("the peer named no buffer")
 	}
 	e, err := f.perform(ctx, "transfer a piece", func(id C.uint64_t) C.hg_return_t {
+		f.transferring <- struct{}{}
+		defer func() { <-f.transferring }()
 		return C.instance_transfer(f.instance, id, way, peer, unsafe.Pointer(&key[0]), C.size_t(len(key)), local.bulk, C.size_t(n))
 	})
 	C.free(unsafe.Pointer(e))
