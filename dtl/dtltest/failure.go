@@ -21,13 +21,13 @@ func (s *suite) eachFault(t *testing.T, stages []string, run func(t *testing.T, 
 	}
 }
 
-// recovers allows for errors on connections that broke during a fault, and
-// for a short Timeout on a loaded machine.
-func recovers(t *testing.T, consumer dtl.Transport, peer string) {
+// recovers allows for errors on connections that broke during a fault, for a
+// peer that had to change its address, and for a short Timeout on a loaded machine.
+func recovers(t *testing.T, consumer dtl.Transport, peer interface{ Addr() string }) {
 	t.Helper()
 	eventually(t, func() error {
 		var group errgroup.Group
-		crowd(&group, consumer, peer, 4, 2, 7)
+		crowd(&group, consumer, peer.Addr(), 4, 2, 7)
 		err := group.Wait()
 		if err != nil {
 			t.Logf("not yet recovered: %v", err)
@@ -46,7 +46,7 @@ func (s *suite) ownerFails(t *testing.T) {
 		o := order{Length: large}
 		var before hook
 		if stage != "BeforeContact" {
-			recovers(t, consumer, owner.addr)
+			recovers(t, consumer, owner)
 		}
 		switch stage {
 		case "BeforeContact", "WhileIdle":
@@ -63,7 +63,7 @@ func (s *suite) ownerFails(t *testing.T) {
 			await(t, "the Handler", owner.reports)
 			fail(owner)
 		}
-		recovers(t, consumer, healthy.Addr())
+		recovers(t, consumer, healthy)
 		if await(t, "the fetch", result) == nil {
 			t.Fatal("the fetch outlived its owner")
 		}
@@ -74,7 +74,7 @@ func (s *suite) ownerFails(t *testing.T) {
 			if stage == "InHandler" {
 				owner.release()
 			}
-			recovers(t, consumer, owner.addr)
+			recovers(t, consumer, owner)
 			_ = await(t, "the other fetch", result)
 		}
 		eventually(t, func() error { return released(consumer) })
@@ -107,7 +107,7 @@ func (s *suite) consumerFails(t *testing.T) {
 			server.release <- struct{}{}
 		}
 		eventually(t, server.settled)
-		recovers(t, healthy, owner.Addr())
+		recovers(t, healthy, owner)
 		if !consumer.killed {
 			// The owner's buffers now hold other bytes. Taking them ends the peer.
 			consumer.thaw()

@@ -93,6 +93,9 @@ type process struct {
 	killed  bool
 }
 
+// Addr returns the address that the peer started with.
+func (p *process) Addr() string { return p.addr }
+
 // exactly returns the pattern that selects one test.
 func exactly(test string) string {
 	return "^" + strings.ReplaceAll(regexp.QuoteMeta(test), "/", "$/^") + "$"

@@ -50,7 +50,7 @@ func (n Network) setenv(t testing.TB) {
 func RunRMA(t *testing.T, backend dtl.Backend, networks ...Network) {
 	var group errgroup.Group
 	for _, variant := range variants(networks, "sleep") {
-		if *thorough || os.Getenv(variantVariable) != "" || os.Getenv(peerVariable) != "" {
+		if *thorough || os.Getenv(variantVariable) != "" || InPeer() {
 			t.Run(variant.Name, func(t *testing.T) { variant.setenv(t); Run(t, backend, variant.Config) })
 			continue
 		}
