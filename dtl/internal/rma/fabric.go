@@ -54,6 +54,13 @@ type Inbound interface {
 	Drop()
 }
 
+// Mapper is an Inbound whose caller may share memory with this process.
+type Mapper interface {
+	// WithMapped passes fill the first n bytes of the caller's buffer with that
+	// key. It reports false, without calling fill, if they cannot be mapped.
+	WithMapped(key []byte, n int, fill func(HostMemory)) bool
+}
+
 // Buffer is registered memory. Its bytes are reached only through Load and
 // Store, so it need not be the host's.
 type Buffer interface {

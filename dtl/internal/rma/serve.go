@@ -112,6 +112,16 @@ func (t *transport) servePiece(in Inbound, m message, space *scratch) (answer []
 		return space.status(statusMalformed)
 	}
 
+	// Reading the file straight into the caller's buffer saves a copy.
+	status := statusOK
+	if mapper, ok := in.(Mapper); ok && m.code == opPush && mapper.WithMapped(m.body, m.n, func(theirs HostMemory) {
+		if sent = m.n; theirs.Load(&s.reply, m.at, m.n) != nil {
+			status, sent = statusUnreadable, 0
+		}
+	}) {
+		return space.status(status)
+	}
+
 	buffer, err := t.serving.take(t.ctx, true)
 	if err != nil {
 		t.config.Log.Warn().Err(err).Msg("serving without a registered buffer")
@@ -119,7 +129,6 @@ func (t *transport) servePiece(in Inbound, m message, space *scratch) (answer []
 	if buffer == nil {
 		return space.status(statusBusy)
 	}
-	status := statusOK
 	switch {
 	case buffer.Load(&s.reply, m.at, m.n) != nil:
 		status = statusUnreadable
