@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/zeebo/xxh3"
 	"golang.org/x/sys/unix"
 
 	"dyad/dtl"
@@ -150,24 +151,39 @@ func (st *store) serveRecorded(req *peer.Request, reply *dtl.Reply) peer.Status 
 		unix.Close(fd)
 		return changed
 	}
-	length := max(0, min(req.Length, r.Size-req.Offset))
-	if req.Op == peer.Get && r.Size > inlineUpTo {
-		st.svc.sendFile(req, reply, fd, length)
-		return served
-	}
-	defer unix.Close(fd)
-	err = peer.AppendSummed(reply, length, func(p []byte) error {
+	head := peer.Head{Status: peer.OK, Length: max(0, min(req.Length, r.Size-req.Offset))}
+	readUnchanged := func(p []byte) error {
 		err := disk.ReadAt(fd, p, req.Offset)
 		if now, _ := disk.Fstat(fd); now != stamp || st.mayHaveChanged(req, st.Get(req.Name)) {
 			return errChanging
 		}
 		return err
-	})
-	if err != nil {
-		return changed
 	}
-	st.svc.countServed(req, length)
+	switch {
+	case req.Op == peer.Get && r.Size > inlineUpTo:
+	case head.Length > inlineUpTo:
+		// Sending from the file saves a copy, and the sum shows any later change.
+		if head.Sum, err = sumRange(head.Length, readUnchanged); err != nil {
+			unix.Close(fd)
+			return changed
+		}
+	default:
+		defer unix.Close(fd)
+		if peer.AppendSummed(reply, head.Length, readUnchanged) != nil {
+			return changed
+		}
+		st.svc.countServed(req, head.Length)
+		return served
+	}
+	st.svc.sendFile(req, reply, fd, head)
 	return served
+}
+
+func sumRange(length int64, fill func([]byte) error) (uint64, error) {
+	buffer := rangeBuffers.Get().(*[peer.MaxRange]byte)
+	defer rangeBuffers.Put(buffer)
+	err := fill(buffer[:length])
+	return xxh3.Hash(buffer[:length]), err
 }
 
 // outdone reports whether this node has published the name again, or
@@ -193,15 +209,15 @@ func (st *store) mayHaveChanged(req *peer.Request, r ledger.Record) bool {
 	return d != nil && (d.truncated.Load() || d.mapped.Load() && (req.Op != peer.Get || r.Flags&ledger.Summed == 0))
 }
 
-func (s *Service) sendFile(req *peer.Request, reply *dtl.Reply, fd int, length int64) {
-	reply.Head = peer.Head{Status: peer.OK, Length: length}.Append(reply.Head)
-	reply.FD, reply.Offset, reply.Length = fd, req.Offset, length
+func (s *Service) sendFile(req *peer.Request, reply *dtl.Reply, fd int, head peer.Head) {
+	reply.Head = head.Append(reply.Head)
+	reply.FD, reply.Offset, reply.Length = fd, req.Offset, head.Length
 	// The reader may look at the counter before the transport has finished.
-	s.countServed(req, length)
+	s.countServed(req, head.Length)
 	from := *req
 	reply.Done = func(sent int64) {
 		unix.Close(fd)
-		s.countServed(&from, sent-length)
+		s.countServed(&from, sent-head.Length)
 	}
 }
 

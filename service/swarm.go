@@ -93,6 +93,6 @@ func (st *store) relay(ctx context.Context, f *flight, req *peer.Request, reply 
 		unix.Close(fd)
 		return peer.Busy
 	}
-	st.svc.sendFile(req, reply, fd, min(req.Length, arrived-req.Offset))
+	st.svc.sendFile(req, reply, fd, peer.Head{Status: peer.OK, Length: min(req.Length, arrived-req.Offset)})
 	return served
 }
