@@ -188,6 +188,42 @@ func TestFileKeepsToItsVersion(t *testing.T) {
 	})
 }
 
+// A large range is summed first and sent from the file afterwards.
+func TestRangesRaceAWriter(t *testing.T) {
+	eachWayToRead(t, func(t *testing.T, _ bool, options ...client.Option) {
+		const size = 200 << 10
+		_, producer, consumer := startPair(t, options...)
+		publish(t, producer, "f", make([]byte, size))
+		writer, err := os.OpenFile(filepath.Join(producer.Producer(), "f"), os.O_WRONLY, 0)
+		check(t, err)
+		defer writer.Close()
+
+		for round := range byte(100) {
+			file, err := consumer.Open(t.Context(), "f")
+			check(t, err)
+			reading, ended := make(chan struct{}), make(chan error)
+			go func() {
+				p, started := make([]byte, size-1), sync.OnceFunc(func() { close(reading) })
+				for {
+					_, err := file.ReadAt(p, 1)
+					if started(); err == nil && bytes.Count(p, []byte{round}) != len(p) {
+						err = errors.New("bytes of another version")
+					}
+					if err != nil {
+						ended <- err
+						return
+					}
+				}
+			}()
+			<-reading
+			_, err = writer.WriteAt(bytes.Repeat([]byte{round + 1}, size), 0)
+			check(t, err)
+			check(t, producer.Publish(t.Context(), "f"))
+			want(t, <-ended, syscall.ESTALE)
+		}
+	})
+}
+
 func TestAnOwnerWithoutTheModeIsReadThroughTheService(t *testing.T) {
 	var notices []string
 	other := tcp.Backend()

@@ -56,7 +56,7 @@ func (c call) publishNow(t target) error {
 	if d != nil && d.writers() > 0 && !d.writtenBy(c.program) && disk.HasWriter(t.path) {
 		return fail(unix.EBUSY, "another program is writing it, and publishes it when it closes it")
 	}
-	if d == nil && r.Owned() && r.Matches(stamp) {
+	if d == nil && r.Owned() && r.SurelyMatches(stamp) {
 		return nil
 	}
 	d = st.draftFor(t.name, c.program)
@@ -67,7 +67,11 @@ func (c call) publishNow(t target) error {
 		d.leftAs, d.tainted = disk.Stamp{}, false
 		return d.letGoOf()
 	}
-	if err = st.publish(t.name, fd, stamp, d); errors.Is(err, errMovedOn) {
+	var doubt ledger.Flags
+	if !stamp.Vouches(fd) {
+		doubt = ledger.Unvouched
+	}
+	if err = st.publish(t.name, fd, stamp, d, doubt); errors.Is(err, errMovedOn) {
 		err = fail(unix.EBUSY, "it changed while it was being published: publish it once it is complete")
 	}
 	if err != nil {

@@ -1,7 +1,6 @@
 package service
 
 import (
-	"errors"
 	"path/filepath"
 	"time"
 
@@ -17,18 +16,18 @@ import (
 // publish makes an open file, which stamp describes, the newest version of a
 // name, unless it is that already. The caller holds the name's lock, and sees
 // to it that the queued entry is sent.
-func (st *store) publish(name string, fd int, stamp disk.Stamp, d *draft) error {
+func (st *store) publish(name string, fd int, stamp disk.Stamp, d *draft, flags ledger.Flags) error {
 	began, old := time.Now(), st.Get(name)
-	r := ledger.Record{State: ledger.Original}
+	r := ledger.Record{State: ledger.Original, Flags: flags}
 	r.SetStamp(stamp)
 	if d.fsync {
 		if err := unix.Fsync(fd); err != nil {
 			return diskFailure("sync it", err)
 		}
 	}
-	written := d.truncated.Load() || d.mapped.Load() || d.suspect
+	written := d.truncated.Load() || d.mapped.Load() || d.suspect || d.earlier.Flags&ledger.Unvouched != 0
 	if !written && stamp.SameBytes(d.earlier.Stamp()) && d.earlier.Flags&ledger.Summed != 0 {
-		r.Sum, r.Flags = d.earlier.Sum, ledger.Summed
+		r.Sum, r.Flags = d.earlier.Sum, flags|ledger.Summed
 	} else if !st.svc.NoChecksum {
 		sum, err := checksum.File(fd, stamp.Size)
 		if now, _ := disk.Fstat(fd); now != stamp {
@@ -36,7 +35,7 @@ func (st *store) publish(name string, fd int, stamp disk.Stamp, d *draft) error 
 		} else if err != nil {
 			return diskFailure("read it to publish it", err)
 		}
-		r.Sum, r.Flags = sum, ledger.Summed
+		r.Sum, r.Flags = sum, flags|ledger.Summed
 	}
 	if old.State != ledger.Unpublished && old.Matches(stamp) && r.Flags&old.Flags&ledger.Summed != 0 && r.Sum == old.Sum {
 		return nil
@@ -124,55 +123,4 @@ func (st *store) forget(name string, evenCopy bool) error {
 	delete(st.strays, name)
 	st.mu.Unlock()
 	return nil
-}
-
-// stray is an original that was changed behind the service's back.
-type stray struct {
-	stamp disk.Stamp
-	since time.Time
-}
-
-// recheck looks at a file of this node's that no longer matches its record.
-// One that is gone is withdrawn. One that only got another link is as good as
-// before; any other is not served until it is published again.
-func (st *store) recheck(name string) {
-	st.lock(name)
-	defer st.unlock(name)
-	r := st.Get(name)
-	if !r.Owned() || st.draft(name) != nil {
-		return
-	}
-	fd, stamp, err := disk.OpenToRead(st.path(name))
-	if errors.Is(err, unix.ELOOP) {
-		if stamp, _ = disk.Lstat(st.path(name)); r.Stamp().IsLink() && r.Matches(stamp) {
-			return
-		}
-	}
-	if err == nil {
-		defer unix.Close(fd)
-	}
-	if isAbsent(err) || errors.Is(err, unix.ELOOP) || err == nil && (!stamp.IsRegular() || r.State == ledger.Loaded && !r.Matches(stamp)) {
-		_ = st.forget(name, false)
-		return
-	}
-	st.mu.Lock()
-	known := st.strays[name].stamp == stamp
-	st.mu.Unlock()
-	if err != nil || known || r.Matches(stamp) {
-		return
-	}
-	same := stamp.SameBytes(r.Stamp())
-	if r.Flags&ledger.Summed != 0 && stamp.Size == r.Size {
-		sum, err := checksum.File(fd, stamp.Size)
-		same = err == nil && sum == r.Sum
-	}
-	if same {
-		r.SetStamp(stamp)
-		st.put(name, r)
-	}
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	if delete(st.strays, name); !same {
-		st.strays[name] = stray{stamp, time.Now()}
-	}
 }

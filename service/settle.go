@@ -177,7 +177,7 @@ func (d *draft) report(err error) {
 func (d *draft) finish(fd int, stamp disk.Stamp) error {
 	at := d.place.Load()
 	r := at.Get(at.name)
-	unchanged := r.State != ledger.Unpublished && r.Matches(stamp) && !d.mapped.Load()
+	unchanged := r.State != ledger.Unpublished && r.SurelyMatches(stamp) && !d.mapped.Load()
 	switch {
 	case d.tainted || d.leftAs.SameBytes(stamp) && !d.truncated.Load() && !d.mapped.Load():
 		d.abandon(stamp, "its writer did not finish it")
@@ -191,7 +191,7 @@ func (d *draft) finish(fd int, stamp disk.Stamp) error {
 		d.settleIn(time.Until(d.heldUntil))
 		return nil
 	default:
-		switch err := at.publish(at.name, fd, stamp, d); {
+		switch err := at.publish(at.name, fd, stamp, d, 0); {
 		case errors.Is(err, errMovedOn):
 			d.settleIn(maxRecheck)
 			return nil

@@ -77,13 +77,22 @@ var fineStamps = sync.OnceValue(func() bool {
 // Outlast returns once a change to the file could no longer leave s as it is,
 // which on older kernels takes until the next clock tick.
 func (s Stamp) Outlast() {
-	for tries := 0; tries < 20 && !fineStamps(); tries++ {
-		var now unix.Timespec
-		if unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) != nil || now.Nano() > s.Ctime {
-			return
-		}
+	for tries := 0; tries < 20 && !s.outlasted(); tries++ {
 		time.Sleep(time.Millisecond)
 	}
+}
+
+func (s Stamp) outlasted() bool {
+	var now unix.Timespec
+	return fineStamps() || unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) != nil || now.Nano() > s.Ctime
+}
+
+// Vouches reports whether s describes an open file whose bytes cannot change
+// and leave s as it is. They can while it has a writer: a write sets the times
+// before it moves a byte, and a mapping sets them only at first.
+func (s Stamp) Vouches(fd int) bool {
+	now, quiet, _, _ := Quiet(fd)
+	return quiet && now == s && s.outlasted()
 }
 
 // Quiet describes an open file, and reports whether nobody has it open or

@@ -42,6 +42,8 @@ const (
 	Edited
 	// Logged means that the catalog is known to have had the version.
 	Logged
+	// Unvouched means that the bytes may have changed under the same stamp.
+	Unvouched
 )
 
 // Record describes a local file. Its fields are laid out to fill 64 bytes,
@@ -79,6 +81,9 @@ func (r *Record) SetStamp(s disk.Stamp) {
 func (r *Record) Matches(s disk.Stamp) bool {
 	return s.SameBytes(r.Stamp()) && s.Mode == r.Mode && (r.Ctime == 0 || s.Ctime == r.Ctime)
 }
+
+// SurelyMatches is Matches for a file that need not be read again to know.
+func (r *Record) SurelyMatches(s disk.Stamp) bool { return r.Flags&Unvouched == 0 && r.Matches(s) }
 
 // Owned reports whether this node answers for the version.
 func (r *Record) Owned() bool { return r.State == Original || r.State == Loaded }
