@@ -19,6 +19,7 @@ typedef struct operation {
     hg_handle_t handle; /* of a call or an answer */
     hg_op_id_t transfer;
     hg_bulk_t remote;
+    double due; /* of an answer, for which Margo has no deadline; else 0 */
     event *ending; /* made beforehand, so that the end can always be told */
 } operation;
 
@@ -92,7 +93,7 @@ static void on_call(hg_handle_t handle) {
 }
 DEFINE_MARGO_RPC_HANDLER(on_call)
 
-/* An operation with id 0 ends without an event. */
+/* An operation with id 0 is an answer, and ends without an event. */
 static operation *begin(instance *self, uint64_t id, hg_handle_t handle) {
     operation *op = malloc(sizeof *op);
     event *ending = id ? calloc(1, sizeof *ending) : NULL;
@@ -102,6 +103,7 @@ static operation *begin(instance *self, uint64_t id, hg_handle_t handle) {
         return NULL;
     }
     *op = (operation){.instance = self, .id = id, .handle = handle, .ending = ending};
+    if (!id) op->due = ABT_get_wtime() + self->timeout_ms / 1000;
     pthread_mutex_lock(&self->lock);
     LIST_INSERT_HEAD(&self->operations, op, link);
     __atomic_fetch_add(&self->underway, 1, __ATOMIC_SEQ_CST);
@@ -174,7 +176,17 @@ hg_return_t instance_answer(instance *self, hg_handle_t call, const void *messag
         return HG_NOMEM;
     }
     payload out = {.bytes = message, .length = length};
-    return unless_failed(op, margo_crespond_timed(call, &out, self->timeout_ms, on_answered, op));
+    return unless_failed(op, margo_crespond(call, &out, on_answered, op));
+}
+
+void instance_cancel_late_answers(instance *self) {
+    operation *op;
+    double now = ABT_get_wtime();
+    pthread_mutex_lock(&self->lock);
+    LIST_FOREACH(op, &self->operations, link) {
+        if (op->due && op->due < now) HG_Cancel(op->handle);
+    }
+    pthread_mutex_unlock(&self->lock);
 }
 
 static hg_return_t on_transferred(const struct hg_cb_info *info) {

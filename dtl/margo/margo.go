@@ -63,6 +63,7 @@ type fabric struct {
 	eventfd  int
 	wakeup   *rma.Wakeup
 	dispatch sync.WaitGroup
+	closing  chan struct{}
 
 	mu      sync.Mutex
 	lastID  uint64
@@ -121,7 +122,8 @@ func open(config dtl.Config, receive func(rma.Inbound)) (*fabric, error) {
 		return nil, err
 	}
 	f := &fabric{config: config, receive: receive, waiting: map[uint64]chan *C.event{}, buffers: map[*buffer]struct{}{}}
-	f.transferring = make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2))
+	// Not GOMAXPROCS, which the service sets above the number of cores.
+	f.transferring, f.closing = make(chan struct{}, max(1, runtime.NumCPU()/2)), make(chan struct{})
 	f.peers.Dial, f.peers.HangUp = f.dial, f.hangUp
 	if f.eventfd, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
 		return nil, fmt.Errorf("making an event descriptor for Margo: %w", err)
@@ -144,7 +146,22 @@ func open(config dtl.Config, receive func(rma.Inbound)) (*fabric, error) {
 		return nil, err
 	}
 	f.dispatch.Go(func() { f.wakeup.Run(f.drain) })
+	f.dispatch.Go(f.expireAnswers)
 	return f, nil
+}
+
+// expireAnswers frees what answers to frozen peers would hold for good.
+func (f *fabric) expireAnswers() {
+	ticks := time.NewTicker(f.config.Patience() / 2)
+	defer ticks.Stop()
+	for {
+		select {
+		case <-ticks.C:
+			C.instance_cancel_late_answers(f.instance)
+		case <-f.closing:
+			return
+		}
+	}
 }
 
 func (f *fabric) ownAddress() (string, error) {
@@ -172,6 +189,7 @@ func (f *fabric) Held() int { return int(C.instance_underway(f.instance)) }
 
 func (f *fabric) Close() error {
 	C.instance_stop(f.instance)
+	close(f.closing)
 	if f.wakeup != nil {
 		f.wakeup.Close()
 	}
