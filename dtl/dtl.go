@@ -78,8 +78,11 @@ type Config struct {
 	// end uses IP and no Device is named. Empty means loopback only.
 	Host string
 	// FastOnly limits a back end that can choose to RDMA and shared memory.
-	FastOnly  bool
-	Direction Direction
+	FastOnly bool
+	// NoSharedMemory makes a back end that can choose reach even the peers on
+	// this machine through a network device.
+	NoSharedMemory bool
+	Direction      Direction
 	// Spin polls for progress instead of sleeping.
 	Spin bool
 	// Timeout is how long a peer may make no progress.

@@ -53,6 +53,8 @@ type Config struct {
 	ControlMode string
 	Modes       settings.Modes
 	Rails       []string
+	// FastInterface, if set, carries TCP between the nodes that it connects.
+	FastInterface string
 	// Transport holds the settings that all transports share.
 	Transport dtl.Config
 
@@ -135,7 +137,7 @@ func (s *Service) start(ctx context.Context) (err error) {
 	transport.Handler, transport.Log = s.servePeer, s.Log
 	transport.Timeout = cmp.Or(transport.Timeout, stallTime)
 	s.router, err = peer.NewRouter(ctx, peer.Config{Node: s.Node, Roster: s.Catalog, Backends: s.Backends,
-		ControlMode: s.ControlMode, Modes: s.Modes, Rails: s.Rails, Transport: transport})
+		ControlMode: s.ControlMode, Modes: s.Modes, Rails: s.Rails, FastInterface: s.FastInterface, Transport: transport})
 	if err != nil {
 		return err
 	}

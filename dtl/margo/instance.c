@@ -7,6 +7,7 @@
 #include <sys/eventfd.h>
 #include <sys/queue.h>
 
+#include "log.h"
 #include "primary.h"
 
 /* A handle comes with registered message buffers, so it pays to keep some. */
@@ -26,6 +27,7 @@ typedef struct operation {
 struct instance {
     margo_instance_id margo;
     const char *address, *json; /* while it opens */
+    char *reason;
     hg_id_t rpc;
     uint32_t max_message;
     double timeout_ms;
@@ -230,17 +232,21 @@ margo_instance_id instance_margo(instance *self) { return self->margo; }
 
 static void start_margo(void *arg) {
     instance *self = arg;
-    struct margo_init_info info = {.json_config = self->json};
-    if (!(self->margo = margo_init_ext(self->address, MARGO_SERVER_MODE, &info))) return;
+    struct margo_init_info info = {.json_config = self->json, .logger = (struct margo_logger *)take_log()};
+    keep_reason(self->reason);
+    self->margo = margo_init_ext(self->address, MARGO_SERVER_MODE, &info);
+    keep_reason(NULL);
+    if (!self->margo) return;
     self->rpc = MARGO_REGISTER(self->margo, "dyad", payload, payload, on_call);
     margo_register_data(self->margo, self->rpc, self, NULL);
 }
 
-instance *instance_open(const char *address, const char *json, int wakeup, uint32_t max_message, double timeout_ms) {
+instance *instance_open(const char *address, const char *json, int wakeup, uint32_t max_message, double timeout_ms,
+                        char *reason) {
     instance *self = malloc(sizeof *self);
     if (!self) return NULL;
     *self = (instance){.address = address, .json = json, .wakeup = wakeup, .max_message = max_message,
-                       .timeout_ms = timeout_ms, .lock = PTHREAD_MUTEX_INITIALIZER};
+                       .timeout_ms = timeout_ms, .reason = reason, .lock = PTHREAD_MUTEX_INITIALIZER};
     if (on_primary(start_margo, self) == 0 && self->margo) return self;
     free(self);
     return NULL;

@@ -18,9 +18,10 @@ typedef struct event {
     uint32_t length; /* of the message that follows this struct */
 } event;
 
-/* Returns null if Margo cannot start. Writes to the eventfd wakeup whenever
- * there come to be events. */
-instance *instance_open(const char *address, const char *json, int wakeup, uint32_t max_message, double timeout_ms);
+/* Returns null if Margo cannot start, and then fills reason as keep_reason does.
+ * Writes to the eventfd wakeup whenever there come to be events. */
+instance *instance_open(const char *address, const char *json, int wakeup, uint32_t max_message, double timeout_ms,
+                        char *reason);
 margo_instance_id instance_margo(instance *self);
 event *instance_take_events(instance *self);
 

@@ -5,6 +5,7 @@ package margo
 /*
 #cgo pkg-config: margo
 #include "instance.h"
+#include "log.h"
 */
 import "C"
 
@@ -48,6 +49,7 @@ type fabric struct {
 	receive   func(rma.Inbound)
 	instance  *C.instance
 	margo     C.margo_instance_id
+	unlock    func() // gives back the locked memory
 	addr      string
 	maxAnswer int
 	peers     rma.Peers[C.hg_addr_t]
@@ -125,16 +127,12 @@ func open(config dtl.Config, receive func(rma.Inbound)) (*fabric, error) {
 	// Not GOMAXPROCS, which the service sets above the number of cores.
 	f.transferring, f.closing = make(chan struct{}, max(1, runtime.NumCPU()/2)), make(chan struct{})
 	f.peers.Dial, f.peers.HangUp = f.dial, f.hangUp
-	if f.eventfd, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
-		return nil, fmt.Errorf("making an event descriptor for Margo: %w", err)
+	if f.unlock, err = reserveMemory(address); err != nil {
+		return nil, err
 	}
-	cAddress, cConfig := C.CString(address), C.CString(margoConfig(config))
-	defer C.free(unsafe.Pointer(cAddress))
-	defer C.free(unsafe.Pointer(cConfig))
-	f.instance = C.instance_open(cAddress, cConfig, C.int(f.eventfd), rma.MaxMessage, C.double(config.Patience().Seconds()*1000))
-	if f.instance == nil {
-		unix.Close(f.eventfd)
-		return nil, fmt.Errorf("cannot open %q with Margo; it has %s", address, strings.Join(protocols(), ", "))
+	if err := f.start(address); err != nil {
+		f.unlock()
+		return nil, err
 	}
 	f.margo = C.instance_margo(f.instance)
 	f.maxAnswer = min(int(C.HG_Class_get_output_eager_size(C.margo_get_class(f.margo)))-framing, rma.MaxMessage)
@@ -148,6 +146,28 @@ func open(config dtl.Config, receive func(rma.Inbound)) (*fabric, error) {
 	f.dispatch.Go(func() { f.wakeup.Run(f.drain) })
 	f.dispatch.Go(f.expireAnswers)
 	return f, nil
+}
+
+// starting keeps one start from changing the variables that another reads.
+var starting sync.Mutex
+
+func (f *fabric) start(address string) (err error) {
+	if f.eventfd, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
+		return fmt.Errorf("making an event descriptor for Margo: %w", err)
+	}
+	cAddress, cConfig, reason := C.CString(address), C.CString(margoConfig(f.config)), (*C.char)(C.calloc(C.REASON_MAX, 1))
+	defer C.free(unsafe.Pointer(cAddress))
+	defer C.free(unsafe.Pointer(cConfig))
+	defer C.free(unsafe.Pointer(reason))
+	starting.Lock()
+	defer starting.Unlock()
+	defer restoreSlingshot()
+	f.instance = C.instance_open(cAddress, cConfig, C.int(f.eventfd), rma.MaxMessage, C.double(f.config.Patience().Seconds()*1000), reason)
+	if f.instance == nil {
+		unix.Close(f.eventfd)
+		return fmt.Errorf("cannot open %q with Margo (%s); it has %s", address, C.GoString(reason), strings.Join(protocols(), ", "))
+	}
+	return nil
 }
 
 // expireAnswers frees what answers to frozen peers would hold for good.
@@ -217,6 +237,7 @@ func (f *fabric) Close() error {
 		C.margo_bulk_free(b.bulk)
 	}
 	C.instance_close(f.instance)
+	f.unlock()
 	for b := range f.buffers {
 		_ = unix.Munmap(b.HostMemory)
 	}

@@ -14,6 +14,7 @@ import (
 
 	"dyad/dtl"
 	"dyad/dtl/internal/rma"
+	"dyad/dtl/rdma"
 )
 
 const defaultProtocol = "ofi+tcp"
@@ -30,6 +31,29 @@ func setDefaults() {
 			_ = os.Setenv(name, value)
 		}
 	}
+}
+
+// restoreSlingshot mends the lists that Mercury cuts in place as it reads them
+// (strtok_r in na_ofi.c), for the next rail. Go keeps a copy of its own.
+func restoreSlingshot() {
+	for _, name := range []string{"SLINGSHOT_DEVICES", "SLINGSHOT_SVC_IDS", "SLINGSHOT_VNIS"} {
+		if value, set := os.LookupEnv(name); set {
+			_ = os.Setenv(name, value)
+		}
+	}
+}
+
+// reserveMemory checks locked memory for the protocols that use verbs.
+func reserveMemory(address string) (release func(), err error) {
+	protocol, _, _ := strings.Cut(address, "://")
+	ports, _ := rdma.Ports()
+	switch {
+	case len(ports) > 0 && strings.Contains(protocol, "verbs"):
+		return rdma.Reserve(rdma.MargoLocks)
+	case len(ports) > 0 && strings.HasPrefix(protocol, "ucx+") && protocol != "ucx+tcp":
+		return rdma.Reserve(rdma.UCXLocks)
+	}
+	return func() {}, nil
 }
 
 // protocols lists what Mercury can open here, as "protocol/device".

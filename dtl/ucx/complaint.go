@@ -4,7 +4,10 @@ package ucx
 
 /*
 #include <stdio.h>
+#include <stdlib.h>
 #include <ucs/debug/log_def.h>
+
+#include "../internal/rma/logbudget.h"
 
 static __thread char complaint[256];
 
@@ -16,7 +19,9 @@ static ucs_log_func_rc_t on_log(const char *file, unsigned line, const char *fun
 		vsnprintf(complaint, sizeof complaint, format, again);
 		va_end(again);
 	}
-	ucs_log_default_handler(file, line, function, level, component, format, args);
+	// Whoever sets a level wants every line.
+	if (level == UCS_LOG_LEVEL_FATAL || getenv("UCX_LOG_LEVEL") || may_log("UCX"))
+		ucs_log_default_handler(file, line, function, level, component, format, args);
 	return UCS_LOG_FUNC_RC_STOP;
 }
 

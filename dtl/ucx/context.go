@@ -24,9 +24,16 @@ type setting struct {
 	unless      []string // other variables that also leave it to the user
 }
 
-func settings(networks []string, fastOnly bool) []setting {
+func settings(devices []device, fastOnly bool) []setting {
+	keepalive := "2s"
+	if before(14) && slices.ContainsFunc(devices, device.rdma) {
+		// Keepalive adds a UD lane, which then carries the request to wire up.
+		// If that is still queued there when the endpoint closes, UCX aborts.
+		keepalive = "inf"
+	}
 	// A rendezvous would be RMA for a stranger, and needs endpoints to wire up.
-	list := []setting{{"KEEPALIVE_INTERVAL", "2s", nil}, {"RNDV_THRESH", "inf", nil}}
+	list := []setting{{"KEEPALIVE_INTERVAL", keepalive, nil}, {"RNDV_THRESH", "inf", nil}}
+	networks := deviceNames(devices)
 	switch {
 	case len(networks) == 0:
 		list = append(list, setting{"TLS", "sm", nil})
@@ -47,7 +54,7 @@ func settings(networks []string, fastOnly bool) []setting {
 		list = append(list, setting{"TCP_TX_SEG_SIZE", "256k", segments}, setting{"TCP_RX_SEG_SIZE", "256k", segments})
 		// A connect that blocks holds up the whole worker, but older releases
 		// can fail an assertion if one that does not is refused.
-		if older() {
+		if before(17) {
 			// 1.13 stores the count in too few bytes, over the next setting's
 			// default, so that must be given again.
 			list = append(list, setting{"TCP_SYN_CNT", "1", []string{"SYN_CNT", "TCP_TX_MAX_BUFS", "TX_MAX_BUFS"}},
@@ -76,16 +83,16 @@ func allowed(otherwise bool, transports ...string) bool {
 	})
 }
 
-// older reports whether this UCX is from before 1.17.
-func older() bool {
+// before reports whether this UCX is older than 1.version.
+func before(version C.uint) bool {
 	var major, minor, release C.uint
 	C.ucp_get_version(&major, &minor, &release)
-	return major == 1 && minor < 17
+	return major == 1 && minor < version
 }
 
 // key is the name under which ucp_config_modify takes the setting.
 func (s setting) key() string {
-	if older() {
+	if before(17) {
 		return strings.TrimPrefix(s.name, "TCP_")
 	}
 	return s.name
@@ -98,12 +105,7 @@ func modify(config *C.ucp_config_t, name, value string) error {
 	return check("set "+name+"="+value, C.ucp_config_modify(config, cName, cValue))
 }
 
-func newContext(config dtl.Config) (C.ucp_context_h, error) {
-	devices := findDevices()
-	networks, err := networkDevices(config, devices)
-	if err != nil {
-		return nil, err
-	}
+func newContext(config dtl.Config, networks, devices []device) (C.ucp_context_h, error) {
 	var own *C.ucp_config_t
 	if err := check("read its UCX_* variables", C.ucp_config_read(nil, nil, &own)); err != nil {
 		return nil, err

@@ -18,12 +18,14 @@ import "C"
 import (
 	"fmt"
 	"net"
+	"os"
 	"slices"
 	"strings"
 	"unsafe"
 
 	"dyad/dtl"
 	"dyad/dtl/internal/rma"
+	"dyad/dtl/rdma"
 )
 
 // device is one way that UCX has of reaching peers.
@@ -83,18 +85,34 @@ func domainDevices(component C.uct_component_h, domain C.uct_md_resource_desc_t)
 	return devices
 }
 
+// deviceNames lists each device once, whatever transports it has.
+func deviceNames(devices []device) (list []string) {
+	for _, d := range devices {
+		if !slices.Contains(list, d.name) {
+			list = append(list, d.name)
+		}
+	}
+	return list
+}
+
+// rdmaTransports is what UCX_TLS may call them.
+var rdmaTransports = []string{"ib", "rc", "rc_v", "rc_x", "rc_verbs", "rc_mlx5", "ud", "ud_v", "ud_x", "ud_verbs",
+	"ud_mlx5", "dc", "dc_x", "dc_mlx5", "srd"}
+
 // networkDevices picks the devices that a rail may use beside shared memory.
-func networkDevices(config dtl.Config, devices []device) ([]string, error) {
+func networkDevices(config dtl.Config, devices []device) ([]device, error) {
 	var wanted func(device) bool
 	host := net.ParseIP(config.Host)
 	switch {
 	case config.Device != "":
-		wanted = func(d device) bool { return d.name == config.Device || strings.HasPrefix(d.name, config.Device+":") }
+		wanted = func(d device) bool { return rdma.Names(config.Device, d.name) }
 		if !slices.ContainsFunc(devices, wanted) {
 			return nil, fmt.Errorf("UCX has no device %q; it has %s", config.Device, strings.Join(names(devices), ", "))
 		}
 	case config.Host == "" || host.IsLoopback():
-		wanted = func(d device) bool { return d.name == "lo" }
+		// A group on one machine needs no RDMA, unless UCX_TLS leaves nothing else.
+		onlyRDMA := !allowed(true, "tcp") && !allowed(true, sharedMemory...)
+		wanted = func(d device) bool { return d.name == "lo" || onlyRDMA && d.rdma() }
 	case host.IsUnspecified():
 		wanted = func(device) bool { return true }
 	default:
@@ -104,11 +122,28 @@ func networkDevices(config dtl.Config, devices []device) ([]string, error) {
 		}
 		wanted = func(d device) bool { return d.name == name || d.rdma() }
 	}
-	var chosen []string
-	for _, d := range devices {
-		if d.network && wanted(d) && (d.rdma() || !config.FastOnly) && !slices.Contains(chosen, d.name) {
-			chosen = append(chosen, d.name)
-		}
+	withRDMA := allowed(true, rdmaTransports...)
+	chosen := slices.DeleteFunc(slices.Clone(devices), func(d device) bool {
+		return !d.network || !wanted(d) || d.rdma() && !withRDMA || !d.rdma() && config.FastOnly
+	})
+	if len(chosen) == 0 && config.FastOnly && (config.Device != "" || config.Host != "" && !host.IsLoopback()) {
+		return nil, fmt.Errorf("UCX can use no RDMA device (UCX_TLS=%q); it has %s", os.Getenv("UCX_TLS"), strings.Join(names(devices), ", "))
 	}
 	return chosen, nil
+}
+
+// reserveMemory returns the devices for which enough memory can be locked. It
+// gives up RDMA, with a log line, only where UCX can go on over TCP.
+func reserveMemory(config dtl.Config, networks []device) (usable []device, release func(), err error) {
+	others := slices.DeleteFunc(slices.Clone(networks), device.rdma)
+	ports := len(deviceNames(networks)) - len(deviceNames(others))
+	if ports == 0 {
+		return networks, func() {}, nil
+	}
+	release, err = rdma.Reserve(ports * rdma.UCXLocks)
+	if err != nil && len(others) > 0 && allowed(true, "tcp") && os.Getenv("UCX_NET_DEVICES") == "" {
+		config.Log.Warn().Err(err).Msg("ucx goes on over TCP")
+		return others, func() {}, nil
+	}
+	return networks, release, err
 }

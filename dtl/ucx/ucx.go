@@ -37,6 +37,7 @@ func Backend() dtl.Backend {
 type fabric struct {
 	config  dtl.Config
 	receive func(rma.Inbound)
+	unlock  func() // gives back the locked memory
 	self    address
 	addr    string
 	sender  []byte           // addr, for frames
@@ -68,12 +69,22 @@ func check(doing string, status C.ucs_status_t) error {
 }
 
 func open(config dtl.Config, receive func(rma.Inbound)) (*fabric, error) {
-	ucp, err := newContext(config)
+	devices := findDevices()
+	networks, err := networkDevices(config, devices)
 	if err != nil {
 		return nil, err
 	}
+	networks, unlock, err := reserveMemory(config, networks)
+	if err != nil {
+		return nil, err
+	}
+	ucp, err := newContext(config, networks, devices)
+	if err != nil {
+		unlock()
+		return nil, err
+	}
 	f := &fabric{
-		config: config, receive: receive, context: ucp,
+		config: config, receive: receive, context: ucp, unlock: unlock,
 		worker:     (*C.worker)(C.malloc(C.sizeof_worker)),
 		lastID:     rand.Uint64() >> 1,
 		operations: map[uint64]*operation{},
@@ -98,6 +109,9 @@ func (f *fabric) start() (err error) {
 		return err
 	}
 	f.self.place = thisPlace()
+	if f.config.NoSharedMemory {
+		f.self.place = rand.Uint64()
+	}
 	if f.self.everywhere, err = f.workerAddress(0); err != nil {
 		return err
 	}
@@ -169,4 +183,5 @@ func (f *fabric) destroy() {
 	}
 	C.ucp_cleanup(f.context)
 	C.free(unsafe.Pointer(f.worker))
+	f.unlock()
 }

@@ -15,6 +15,7 @@ import (
 	"dyad/dtl"
 	"dyad/dtl/dtltest"
 	"dyad/dtl/internal/rma"
+	"dyad/dtl/rdma"
 )
 
 var networks = []dtltest.Network{
@@ -24,6 +25,14 @@ var networks = []dtltest.Network{
 
 func TestSuite(t *testing.T)      { dtltest.RunRMA(t, Backend(), networks...) }
 func BenchmarkSuite(b *testing.B) { dtltest.BenchmarkRMA(b, Backend(), networks...) }
+
+func TestSuiteOverRDMA(t *testing.T) {
+	ports, _ := rdma.Ports()
+	if len(ports) == 0 {
+		t.Skip("this machine has no RDMA port; test/systems runs this in a guest that has")
+	}
+	dtltest.RunRMA(t, Backend(), dtltest.Network{Name: "verbs", Config: dtl.Config{Device: ports[0], FastOnly: true, NoSharedMemory: true}})
+}
 
 func mustOpen(t *testing.T, config dtl.Config) dtl.Transport {
 	t.Helper()
@@ -72,7 +81,7 @@ func TestAnErrorQuotesUCX(t *testing.T) {
 func TestUsersSettingsWin(t *testing.T) {
 	t.Setenv("UCX_NET_DEVICES", "lo")
 	t.Setenv("UCX_TCP_TX_SEG_SIZE", "16k")
-	for _, s := range settings([]string{"mlx5_0:1"}, false) {
+	for _, s := range settings([]device{{"rc_verbs", "mlx5_0:1", true}}, false) {
 		if s.name == "NET_DEVICES" || strings.HasSuffix(s.name, "SEG_SIZE") {
 			t.Errorf("%s would be set to %s", s.name, s.value)
 		}
@@ -90,7 +99,7 @@ func TestNetworkDevices(t *testing.T) {
 		"mlx5_0:1,mlx5_10:1":        {Host: "0.0.0.0", FastOnly: true},
 		"lo,ib0,mlx5_0:1,mlx5_10:1": {Host: "0.0.0.0"},
 	} {
-		if got, err := networkDevices(config, devices); err != nil || strings.Join(got, ",") != want {
+		if got, err := networkDevices(config, devices); err != nil || strings.Join(deviceNames(got), ",") != want {
 			t.Errorf("got %v, %v; want %s", got, err, want)
 		}
 	}

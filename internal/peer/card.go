@@ -32,8 +32,8 @@ type Card struct {
 type Offer struct {
 	Mode  string   `json:"mode"`
 	Rails []string `json:"rails"`
-	// Near marks a transport that auto brought up without TCP underneath. It
-	// reaches this machine, and others only if Fabric is set on both sides.
+	// Near marks a transport that nobody named and that may not reach every
+	// node. It reaches this machine, and perhaps others that also set Fabric.
 	Near   bool `json:"near,omitempty"`
 	Fabric bool `json:"fabric,omitempty"`
 }

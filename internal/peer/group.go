@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"dyad/internal/local"
+	"dyad/internal/settings"
 )
 
 // answerTime is how long a node that does not answer may delay the rest.
@@ -107,8 +108,12 @@ func (r *Router) Probe(ctx context.Context) ([]local.Probe, error) {
 			}
 			for _, route := range routes {
 				began, result := time.Now(), local.Probe{Node: node, Mode: route.Mode}
+				limit := pingTime
+				if route.Mode != settings.TCP {
+					limit = proofTime
+				}
 				for _, link := range route.Links {
-					if err := r.Ping(ctx, &Route{Links: []Link{link}}); err != nil {
+					if err := r.ping(ctx, link, limit); err != nil {
 						result.Error = err.Error()
 					}
 				}

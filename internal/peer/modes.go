@@ -3,10 +3,7 @@ package peer
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"os"
-	"slices"
 	"strings"
 
 	"dyad/dtl"
@@ -20,6 +17,8 @@ const DefaultMargo = "margo:ofi+tcp"
 type running struct {
 	Offer
 	rails []dtl.Transport
+	// devices are those that were named, one for each rail.
+	devices []string
 }
 
 // CheckBuilt fails unless the mode's back end is among backends.
@@ -40,7 +39,7 @@ func CheckBuilt(backends []dtl.Backend, mode string) (dtl.Backend, error) {
 }
 
 // open brings up one mode on the given devices.
-func (r *Router) open(mode string, devices []string, near bool) (*running, error) {
+func (r *Router) open(mode string, devices []string, config dtl.Config) (*running, error) {
 	if mode == settings.Margo {
 		mode = DefaultMargo
 	}
@@ -49,14 +48,12 @@ func (r *Router) open(mode string, devices []string, near bool) (*running, error
 		return nil, err
 	}
 	if mode == r.ControlMode && (len(devices) == 0 || mode == settings.FluxRPC) {
-		return &running{Offer{Mode: mode, Rails: []string{r.control.Addr()}}, []dtl.Transport{r.control}}, nil
+		return &running{Offer: Offer{Mode: mode, Rails: []string{r.control.Addr()}}, rails: []dtl.Transport{r.control}}, nil
 	}
 	if len(devices) == 0 || mode == settings.FluxRPC {
 		devices = []string{""}
 	}
-	up := &running{Offer: Offer{Mode: mode, Near: near}}
-	config := r.Transport
-	config.FastOnly = near
+	up := &running{Offer: Offer{Mode: mode, Near: config.FastOnly}, devices: devices}
 	_, config.Protocol, _ = strings.Cut(mode, ":")
 	for _, config.Device = range devices {
 		rail, err := backend.Open(config)
@@ -81,9 +78,12 @@ func (r *Router) closeRails(up *running) {
 func (r *Router) openNamed() error {
 	var errs []error
 	for _, mode := range r.Modes {
-		if up, err := r.open(mode, r.Rails, false); err != nil {
+		if up, err := r.open(mode, r.Rails, r.Transport); err != nil {
 			errs = append(errs, err)
 		} else {
+			if mode == settings.TCP {
+				r.openFastTCP()
+			}
 			r.running = append(r.running, up)
 		}
 	}
@@ -94,60 +94,6 @@ func (r *Router) openNamed() error {
 		r.Transport.Log.Warn().Err(err).Msg("going on with the other modes of the list")
 	}
 	return nil
-}
-
-// openAuto brings up, best first, what this machine can do. Each of the named
-// rails must be of use to one of the modes.
-func (r *Router) openAuto() error {
-	unused := map[string]error{}
-	for _, device := range r.Rails {
-		unused[device] = errors.New("no mode can use it")
-	}
-	add := func(mode string, devices []string, near, fabric bool) {
-		up, err := r.open(mode, devices, near)
-		if err != nil {
-			r.Transport.Log.Warn().Err(err).Msg("auto goes on without it")
-			return
-		}
-		up.Fabric = fabric
-		r.running = append(r.running, up)
-		for _, device := range devices {
-			delete(unused, device)
-		}
-	}
-	if _, err := os.Stat("/dev/cxi0"); err == nil && r.has(settings.Margo) {
-		add("margo:ofi+cxi", r.railsLike(func(d string) bool { return strings.HasPrefix(d, "cxi") }), true, true)
-	}
-	if r.has(settings.UCX) {
-		rdma, _ := os.ReadDir("/sys/class/infiniband")
-		add(settings.UCX, r.railsLike(func(device string) bool {
-			name, _, _ := strings.Cut(device, ":")
-			return slices.ContainsFunc(rdma, func(e os.DirEntry) bool { return e.Name() == name })
-		}), true, len(rdma) > 0)
-	}
-	tcp, err := CheckBuilt(r.Backends, settings.TCP)
-	if err != nil {
-		return err
-	}
-	_, interfaces := tcp.Describe()
-	add(settings.TCP, r.railsLike(func(d string) bool { return slices.Contains(interfaces, d) }), false, false)
-	if r.ControlMode == settings.FluxRPC {
-		add(settings.FluxRPC, nil, false, false)
-	}
-	for device, err := range unused {
-		return fmt.Errorf("rail %q: %w; this machine has %s, and `dyad doctor` lists its other devices",
-			device, err, strings.Join(interfaces, ", "))
-	}
-	return nil
-}
-
-func (r *Router) has(mode string) bool {
-	_, err := CheckBuilt(r.Backends, mode)
-	return err == nil
-}
-
-func (r *Router) railsLike(fits func(device string) bool) []string {
-	return slices.DeleteFunc(slices.Clone(r.Rails), func(device string) bool { return !fits(device) })
 }
 
 // Raise makes sure that this node runs a mode, bringing it up in auto.
@@ -163,7 +109,7 @@ func (r *Router) Raise(ctx context.Context, mode string) error {
 	if r.closed {
 		return dtl.ErrClosed
 	}
-	up, err := r.open(mode, r.Rails, false)
+	up, err := r.open(mode, r.Rails, r.Transport)
 	if err != nil {
 		return err
 	}
@@ -181,7 +127,7 @@ func (r *Router) find(mode string) *running {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, up := range r.running {
-		if serves(up.Mode, mode) && (!up.Near || up.Mode != settings.UCX) {
+		if serves(up.Mode, mode) && (!up.Near || up.Mode == MargoSlingshot || mode == MargoVerbs) {
 			return up
 		}
 	}

@@ -26,6 +26,16 @@ type Route struct {
 	// sharedMemory marks a route that auto chose for a node on this machine.
 	sharedMemory bool
 	benchedUntil atomic.Int64
+	// proof is set for a fabric that nobody named.
+	proof *proof
+}
+
+func (route *Route) bench() {
+	if route.proof != nil {
+		route.proof.revoke()
+	} else {
+		route.benchedUntil.Store(time.Now().Add(benchTime).UnixNano())
+	}
 }
 
 // NoRouteError means that two nodes cannot exchange files as they were
@@ -56,7 +66,9 @@ func (r *Router) Use(ctx context.Context, node string, modes settings.Modes, siz
 	if err != nil {
 		return err
 	}
-	routes = rank(routes, size)
+	if routes = rank(r.proven(ctx, node, routes), size); len(routes) == 0 {
+		return fmt.Errorf("node %s shares only a fabric with this one, which has not worked yet", node)
+	}
 	for i, route := range routes {
 		failure := work(route)
 		if !linkFailed(failure) {
@@ -64,7 +76,7 @@ func (r *Router) Use(ctx context.Context, node string, modes settings.Modes, siz
 				r.inUse.Store(&route.Mode)
 			}
 			for _, broken := range routes[:i] {
-				broken.benchedUntil.Store(time.Now().Add(benchTime).UnixNano())
+				broken.bench()
 				r.Transport.Log.Warn().Err(err).Str("peer", node).Msgf("mode %s failed; falling back to %s", broken.Mode, route.Mode)
 			}
 			return failure
@@ -93,7 +105,7 @@ func (r *Router) Use(ctx context.Context, node string, modes settings.Modes, siz
 const sharedMemoryFrom = 64 << 20
 
 func rank(routes []*Route, size int64) []*Route {
-	if len(routes) == 1 {
+	if len(routes) <= 1 {
 		return routes
 	}
 	now := time.Now().UnixNano()
@@ -115,9 +127,13 @@ func rank(routes []*Route, size int64) []*Route {
 
 // Ping moves and verifies enough bytes to take a route's bulk path.
 func (r *Router) Ping(ctx context.Context, route *Route) error {
-	ctx, cancel := context.WithTimeout(ctx, pingTime)
+	return r.ping(ctx, route.Links[0], pingTime)
+}
+
+func (r *Router) ping(ctx context.Context, link Link, limit time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	_, err := route.Links[0].Read(ctx, Request{Op: Ping, From: r.Node}, make([]byte, MaxRange))
+	_, err := link.Read(ctx, Request{Op: Ping, From: r.Node}, make([]byte, MaxRange))
 	return err
 }
 
@@ -157,7 +173,7 @@ func (r *Router) negotiate(ctx context.Context, k *known, modes settings.Modes) 
 	}
 	var routes []*Route
 	if len(modes) == 0 && k.card.Auto {
-		routes = r.automatic(k.card)
+		routes = r.automatic(k.card, func(*running) bool { return true })
 	} else if len(modes) == 0 {
 		modes = strings.Split(k.card.modeNames(), ",")
 	}
@@ -179,6 +195,9 @@ func (r *Router) negotiate(ctx context.Context, k *known, modes settings.Modes) 
 				return nil, nil, err
 			}
 		}
+		if mode == settings.TCP {
+			routes = append(routes, r.automatic(k.card, func(up *running) bool { return up.Near && up.Mode == mode })...)
+		}
 		if offer, ok := k.card.find(mine.Mode); ok {
 			routes = append(routes, r.pair(mine, offer, k.card))
 		}
@@ -193,18 +212,26 @@ func (r *Router) negotiate(ctx context.Context, k *known, modes settings.Modes) 
 	return nil, nil, NoRouteError{fmt.Errorf("node %s wants mode %s, but node %s runs %s: %s", r.Node, modes, k.card.Node, k.card.modeNames(), remedy)}
 }
 
-// automatic pairs what two nodes in auto mode both run, best first.
-func (r *Router) automatic(card Card) (routes []*Route) {
+// automatic pairs the wanted modes that both nodes run, best first.
+func (r *Router) automatic(card Card, wanted func(*running) bool) (routes []*Route) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, mine := range r.running {
 		for _, offer := range card.Offers {
-			reaches := !mine.Near || r.IsNear(card) || mine.Fabric && offer.Fabric
-			if offer.Mode == mine.Mode && offer.Near == mine.Near && reaches {
-				route := r.pair(mine, offer, card)
-				route.sharedMemory = mine.Near && r.IsNear(card)
-				routes = append(routes, route)
+			if !wanted(mine) || offer.Mode != mine.Mode || offer.Near != mine.Near {
+				continue
 			}
+			route := r.pair(mine, offer, card)
+			switch {
+			case !mine.Near:
+			case r.IsNear(card) && mine.Mode == settings.UCX:
+				route.sharedMemory = true
+			case !r.IsNear(card) && mine.Fabric && offer.Fabric:
+				route.proof = new(proof)
+			default:
+				continue
+			}
+			routes = append(routes, route)
 		}
 	}
 	return routes

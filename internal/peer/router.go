@@ -31,6 +31,8 @@ type Config struct {
 	ControlMode string
 	Modes       settings.Modes
 	Rails       []string
+	// FastInterface, if set, carries TCP between the nodes that it connects.
+	FastInterface string
 	// Transport is given to each back end. Without a Handler, the Router only
 	// makes control calls.
 	Transport dtl.Config
@@ -43,6 +45,8 @@ type Router struct {
 	control dtl.Transport
 	self    Card
 	inUse   atomic.Pointer[string]
+	// failedFabrics holds the modes whose proof has failed with some peer.
+	failedFabrics sync.Map
 
 	raising sync.Mutex
 	closed  bool

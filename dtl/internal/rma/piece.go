@@ -30,7 +30,6 @@ func (d *download) start(at int64, n int, buffer Buffer) *piece {
 		move = d.push
 	}
 	d.running.Go(func() {
-		defer close(p.done)
 		var settled bool
 		switch settled, p.err = move(p, buffer); {
 		case p.err == nil:
@@ -38,8 +37,10 @@ func (d *download) start(at int64, n int, buffer Buffer) *piece {
 		case settled:
 			d.fetching.give(buffer)
 		default:
-			d.fetching.retire(buffer)
+			// This calls the library, which the reader must not wait for.
+			defer d.fetching.retire(buffer)
 		}
+		close(p.done)
 	})
 	return p
 }

@@ -124,7 +124,7 @@ func (t *transport) servePiece(in Inbound, m message, space *scratch) (answer []
 
 	buffer, err := t.serving.take(t.ctx, true)
 	if err != nil {
-		t.config.Log.Warn().Err(err).Msg("serving without a registered buffer")
+		t.noBuffer.Do(func() { t.config.Log.Warn().Err(err).Msg("serving without a registered buffer") })
 	}
 	if buffer == nil {
 		return space.status(statusBusy)

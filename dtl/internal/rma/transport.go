@@ -7,13 +7,17 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"dyad/dtl"
 )
 
+// openTime is how long a library may take to start.
+const openTime = 25 * time.Second
+
 type transport struct {
 	config dtl.Config
-	fabric Fabric
+	fabric *guarded
 	ready  chan struct{} // closed once fabric is set
 
 	// ctx ends when the transport closes.
@@ -25,6 +29,8 @@ type transport struct {
 	fetching, serving pool
 	scratch           sync.Pool // of *scratch
 	calls             atomic.Int64
+	// noBuffer logs the first failure to register one.
+	noBuffer sync.Once
 
 	mu      sync.Mutex
 	running sync.WaitGroup // whatever may use fabric
@@ -51,12 +57,13 @@ func Open(config dtl.Config, faster dtl.Direction, open func(receive func(Inboun
 	t := &transport{config: config, ready: make(chan struct{}), streams: map[uint64]*stream{}}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	t.scratch.New = func() any { return &scratch{bytes: make([]byte, 0, MaxMessage)} }
-	fabric, err := open(t.receive)
+	fabric, err := within(openTime, func() (Fabric, error) { return open(t.receive) })
 	if err != nil {
 		t.cancel()
 		return nil, err
 	}
-	t.fabric, t.fetching.register, t.serving.register = fabric, fabric.Register, fabric.Register
+	t.fabric = guard(fabric, config.Patience())
+	t.fetching.register, t.serving.register = t.fabric.Register, t.fabric.Register
 	t.closed = sync.OnceValue(t.close)
 	close(t.ready)
 	return t, nil
@@ -81,6 +88,11 @@ func (t *transport) close() error {
 	t.mu.Lock()
 	t.cancel()
 	t.mu.Unlock()
+	_, err := within(2*t.fabric.limit, func() (struct{}, error) { return struct{}{}, t.free() })
+	return err
+}
+
+func (t *transport) free() error {
 	t.running.Wait()
 	t.mu.Lock()
 	left := slices.Collect(maps.Values(t.streams))
