@@ -16,10 +16,11 @@ $(BUILD)/include/%: bindings/cxx/include/% Makefile
 $(BUILD)/lib/pkgconfig/dyad.pc: bindings/c/dyad.pc.in Makefile
 	@$(fill_in_version)
 
-$(BUILD)/lib/libdyad_client.so: $(C_INPUTS) $(HEADERS)
+$(BUILD)/lib/libdyad_client.so: $(C_INPUTS) $(HEADERS) $(OLD_LIBDL) $(OLD_LIBPTHREAD)
 	@mkdir -p $(@D)
 	$(CC) -std=gnu11 $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -fPIC -fvisibility=hidden -Ibindings/c/include \
-		-shared -Wl,-soname,$(@F) -Wl,-z,defs -Wl,-z,nodelete $(LDFLAGS) -o $@ $(filter %.c,$^) -pthread -ldl
+		-shared -Wl,-soname,$(@F) -Wl,-z,defs -Wl,-z,nodelete $(LDFLAGS) -o $@ $(filter %.c,$^) \
+		$(OLD_LIBDL) $(OLD_LIBPTHREAD)
 
 $(BUILD)/lib/libdyad_ctx.so $(BUILD)/lib/libdyad_fstream.so: | $(BUILD)/lib/libdyad_client.so
 	ln -sf libdyad_client.so $@

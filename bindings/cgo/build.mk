@@ -7,8 +7,9 @@ $(BUILD)/obj/cgo/native.o: $(wildcard bindings/cgo/native/*.c) $(C_INPUTS) $(HEA
 	$(CC) -std=gnu11 $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -fPIC -fvisibility=hidden -Ibindings/c/include \
 		-DDYAD_CALLER_REPORTS_ERRORS -r -nostdlib -o $@ $(filter %.c,$^)
 
-$(BUILD)/lib/libdyad.so: $(BUILD)/obj/cgo/native.o bindings/cgo/main.go $(GO_SOURCES)
+$(BUILD)/lib/libdyad.so: $(BUILD)/obj/cgo/native.o bindings/cgo/main.go $(GO_SOURCES) $(OLD_LIBDL) $(OLD_LIBPTHREAD)
 	@mkdir -p $(@D) && rm -f $(<D)/libdyad.so
-	CGO_ENABLED=1 $(GO) build -trimpath -buildvcs=false -buildmode=c-shared -tags netgo,osusergo \
-		-ldflags "-s -extldflags '$(abspath $<) -pthread -ldl'" -o $(<D)/libdyad.so ./bindings/cgo
+	CGO_ENABLED=1 CGO_LDFLAGS= $(GO) build -trimpath -buildvcs=false -buildmode=c-shared -tags netgo,osusergo \
+		-ldflags "-s -extldflags '$(abspath $< $(OLD_LIBDL) $(OLD_LIBPTHREAD))'" \
+		-o $(<D)/libdyad.so ./bindings/cgo
 	mv $(<D)/libdyad.so $@

@@ -11,14 +11,15 @@ $(BUILD)/obj/wrapper/%.o: bindings/%.c $(PRELOAD_HEADERS)
 	$(CC) $(CFLAGS) $(PRELOAD_FLAGS) -fPIC -fvisibility=hidden -c -o $@ $<
 
 OUTPUTS += $(BUILD)/lib/libdyad_wrapper.so
-$(BUILD)/lib/libdyad_wrapper.so: $(PRELOAD_OBJECTS) bindings/preload/versions.map
+$(BUILD)/lib/libdyad_wrapper.so: $(PRELOAD_OBJECTS) bindings/preload/versions.map $(OLD_LIBDL)
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -shared -pthread -Wl,-z,now,-z,defs,-z,nodelete,--as-needed \
-		-Wl,--version-script=bindings/preload/versions.map -o $@ $(PRELOAD_OBJECTS) -ldl
+		-Wl,--version-script=bindings/preload/versions.map -o $@ $(PRELOAD_OBJECTS) $(OLD_LIBDL)
 
 $(BUILD)/obj/wrapper/preload/tailcalls.o: PRELOAD_FLAGS += -O2 -foptimize-sibling-calls
 
 $(BUILD)/obj/wrapper/tests/paths: bindings/preload/outside.c bindings/preload/recall.c
+$(BUILD)/obj/wrapper/tests/images: bindings/preload/image.c
 $(BUILD)/obj/wrapper/tests/%: bindings/preload/tests/%.c bindings/preload/tests/check.h \
 		$(wildcard bindings/stub/*.c) $(PRELOAD_HEADERS)
 	@mkdir -p $(@D)
@@ -27,6 +28,5 @@ $(BUILD)/obj/wrapper/tests/%: bindings/preload/tests/%.c bindings/preload/tests/
 
 TESTS += test-preload
 .PHONY: test-preload
-test-preload: $(BUILD)/obj/wrapper/tests/paths $(BUILD)/obj/wrapper/tests/replies
-	$(BUILD)/obj/wrapper/tests/paths
-	$(BUILD)/obj/wrapper/tests/replies
+test-preload: $(addprefix $(BUILD)/obj/wrapper/tests/,paths replies images)
+	for program in $^; do $$program || exit; done

@@ -24,9 +24,17 @@ EXPORT int close_range(unsigned first, unsigned last, int flags) {
     return (int)from_kernel(SYS(close_range, first, last, flags));
 }
 
+static bool close_if_from(int dirfd, const char *name, void *first) {
+    int fd = number_in(name);
+    if (name[0] != '.' && fd >= *(int *)first && fd != dirfd) SYS(close, fd);
+    return false;
+}
+
+/* A program that probes for this finds ours, even where glibc has none. */
 EXPORT void closefrom(int first) {
     close_writers_in(first < 0 ? 0 : (unsigned)first, UINT_MAX);
-    NEXT(closefrom)(first);
+    if (HAS_NEXT(closefrom)) NEXT(closefrom)(first);
+    else find_in_directory("/proc/thread-self/fd", close_if_from, &first);
 }
 
 static int note_duplicate(int original, int duplicate) {

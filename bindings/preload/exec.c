@@ -5,12 +5,13 @@
 
 #include "writers.h"
 
-/* A search tries many places where the program will never be, so it does not wait. */
-NOINLINE static int bring_from_search_path(const char *name) {
-    char candidate[DYAD_PATH_MAX];
-    for (const char *rest = getenv("PATH"), *end; rest; rest = *end ? end + 1 : NULL) {
+/* A search tries many places where the program will never be, so it does not
+ * wait. It leaves the last place that it tried in `candidate`. */
+static int bring_from_search_path(const char *name, char candidate[DYAD_PATH_MAX]) {
+    const char *places = getenv("PATH");
+    for (const char *rest = places ? places : "/bin:/usr/bin", *end; rest; rest = *end ? end + 1 : NULL) {
         end = strchrnul(rest, ':');
-        struct text text = text_in(candidate, sizeof candidate);
+        struct text text = text_in(candidate, DYAD_PATH_MAX);
         text_add_bytes(&text, rest, (size_t)(end - rest));
         if (text.length) text_add(&text, "/");
         text_add(&text, name);
@@ -24,13 +25,30 @@ NOINLINE static int bring_from_search_path(const char *name) {
 
 int bring_program(int dirfd, const char *path, bool search) {
     if (!is_active() || !path) return 0;
-    return search && !strchr(path, '/') ? bring_from_search_path(path) : bring(dirfd, path, true, 0);
+    if (!search || strchr(path, '/')) return bring(dirfd, path, true, 0);
+    return bring_from_search_path(path, alloca(DYAD_PATH_MAX));
 }
 
-static int before_exec(int dirfd, const char *path, bool search) {
-    int error = bring_program(dirfd, path, search);
-    if (!error) release_before_exec();
-    return result_of(error);
+/* An empty path means the file that dirfd refers to. */
+NOINLINE static void consider_witness(int dirfd, const char *path, bool search,
+                                      char *const arguments[], char *const environment[]) {
+    char found[DYAD_PATH_MAX];
+    if (search && !strchr(path, '/')) {
+        if (!bring_from_search_path(path, found)) exec_under_witness(found, arguments, environment);
+    } else if (dirfd == AT_FDCWD) {
+        exec_under_witness(path, arguments, environment);
+    } else if (!(path[0] ? dyad_stub_resolve(dirfd, path, true, found) : dyad_fd_path(dirfd, found))) {
+        exec_under_witness(found, arguments, environment);
+    }
+}
+
+static int before_exec(int dirfd, const char *path, bool search, char *const arguments[],
+                       char *const environment[]) {
+    int error = path && path[0] ? bring_program(dirfd, path, search) : 0;
+    if (error) return fail(error);
+    release_before_exec();
+    if (path && may_need_witness()) consider_witness(dirfd, path, search, arguments, environment);
+    return 0;
 }
 
 static int after_failed_exec(int result) {
@@ -39,7 +57,7 @@ static int after_failed_exec(int result) {
 }
 
 static int run(const char *path, bool search, char *const arguments[], char *const environment[]) {
-    if (before_exec(AT_FDCWD, path, search)) return -1;
+    if (before_exec(AT_FDCWD, path, search, arguments, environment)) return -1;
     return after_failed_exec((search ? NEXT(execvpe) : NEXT(execve))(path, arguments, environment));
 }
 
@@ -61,12 +79,12 @@ EXPORT int execvp(const char *path, char *const arguments[]) {
 
 EXPORT int execveat(int dirfd, const char *path, char *const arguments[], char *const environment[],
                     int flags) {
-    if (before_exec(dirfd, path, false)) return -1;
+    if (before_exec(dirfd, path, false, arguments, environment)) return -1;
     return after_failed_exec((int)from_kernel(SYS(execveat, dirfd, path, arguments, environment, flags)));
 }
 
 EXPORT int fexecve(int fd, char *const arguments[], char *const environment[]) {
-    release_before_exec();
+    before_exec(fd, "", false, arguments, environment);
     return after_failed_exec(NEXT(fexecve)(fd, arguments, environment));
 }
 

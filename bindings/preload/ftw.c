@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "listing.h"
+#include "versions.h"
 #include "writers.h"
 
 typedef int ftw_visitor(const char *, const struct stat *, int);
@@ -125,10 +126,20 @@ EXPORT int ftw(const char *path, ftw_visitor *visitor, int descriptors) {
 }
 ALIAS(ftw64, ftw);
 
-EXPORT int nftw(const char *path, nftw_visitor *visitor, int descriptors, int flags) {
+static int nftw_with(__typeof__(&nftw) next, const char *path, nftw_visitor *visitor,
+                     int descriptors, int flags) {
     if (may_lead_inside(path)) return walk_tree(path, NULL, visitor, flags);
-    int result = NEXT(nftw)(path, visitor, descriptors, flags);
+    int result = next(path, visitor, descriptors, flags);
     forget_directories();
     return result;
 }
-ALIAS(nftw64, nftw);
+
+/* The old version ignores the flags that came after it. */
+EXPORT int nftw_old(const char *path, nftw_visitor *visitor, int descriptors, int flags) {
+    return nftw_with(NEXT_OLD(nftw), path, visitor, descriptors, flags & ~FTW_ACTIONRETVAL);
+}
+
+EXPORT int nftw_new(const char *path, nftw_visitor *visitor, int descriptors, int flags) {
+    return nftw_with(NEXT_NEW(nftw), path, visitor, descriptors, flags);
+}
+EXPORT_VERSIONS_AND_64(nftw);

@@ -6,15 +6,19 @@
 extern struct next __start_dyad_next[] __attribute__((visibility("hidden")));
 extern struct next __stop_dyad_next[] __attribute__((visibility("hidden")));
 
-static long missing_function(void) { return fail(ENOSYS); }
+long missing_function(void) { return fail(ENOSYS); }
 
 void *look_up_next(struct next *next) {
     int saved = errno;
+    /* Which version dlsym gives depends on the glibc. dlvsym alone would pass
+     * over a library behind us, such as a profiler, that has no versions. */
     void *function = dlsym(RTLD_NEXT, next->name);
-    if (!function) {
-        dlerror();
-        function = missing_function;
+    if (next->version && function == dlvsym(RTLD_NEXT, next->name, next->other_version)) {
+        void *wanted = dlvsym(RTLD_NEXT, next->name, next->version);
+        if (wanted) function = wanted;
     }
+    if (!function || next->version) dlerror();
+    if (!function) function = missing_function;
     atomic_store_explicit(&next->function, function, memory_order_relaxed);
     errno = saved;
     return function;

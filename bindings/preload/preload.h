@@ -33,13 +33,18 @@
  * safe in a signal handler. */
 struct next {
     const char *name;
+    const char *version, *other_version; /* see versions.h */
     void *_Atomic function;
 };
 void *look_up_next(struct next *next);
 void look_up_all_next(void);
-#define NEXT(name) \
+long missing_function(void);
+#define HAS_NEXT(name) ((void *)NEXT(name) != (void *)missing_function)
+#define NEXT(name) NEXT_IN(name, NULL, NULL)
+#define NEXT_IN(name, version, other_version) \
     ({ \
-        static struct next next __attribute__((section("dyad_next"), used)) = {#name, NULL}; \
+        static struct next next __attribute__((section("dyad_next"), used)) = { \
+            #name, version, other_version, NULL}; \
         void *function = atomic_load_explicit(&next.function, memory_order_relaxed); \
         (__typeof__(&name))(function ? function : look_up_next(&next)); \
     })
@@ -67,6 +72,13 @@ static inline int result_of(int error) { return error ? fail(error) : 0; }
 static inline long from_kernel(long result) { return result < 0 ? fail((int)-result) : result; }
 
 static inline bool follows(int at_flags) { return !(at_flags & AT_SYMLINK_NOFOLLOW); }
+
+/* Like atoi, which since glibc 2.38 needs a symbol that older ones lack. */
+static inline int number_in(const char *text) {
+    unsigned number = 0;
+    while (*text >= '0' && *text <= '9') number = number * 10 + (unsigned)(*text++ - '0');
+    return (int)number;
+}
 
 static inline uint64_t mix(uint64_t hash, uint64_t value) {
     hash = (hash ^ value) * 0x9e3779b97f4a7c15u;
@@ -133,6 +145,10 @@ int open_immutable(int dirfd, const char *path, int flags);
 
 /* exec.c. Returns 0 or an errno value. */
 int bring_program(int dirfd, const char *path, bool search);
+
+/* witness.c. The second returns only if the program needs no witness. */
+bool may_need_witness(void);
+void exec_under_witness(const char *path, char *const arguments[], char *const environment[]);
 
 /* stat.c */
 int stat_at(int dirfd, const char *path, struct stat *status, int flags);

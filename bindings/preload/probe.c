@@ -5,6 +5,7 @@
 #include <sys/xattr.h>
 
 #include "describe.h"
+#include "versions.h"
 
 static long call_access(const struct subject *s, const struct query *q) {
     int flags = flags_for(s, q->flags);
@@ -63,7 +64,7 @@ EXPORT ssize_t __readlinkat_chk(int dirfd, const char *path, char *target, size_
 
 static long call_realpath(const struct subject *s, const struct query *q) {
     char **real = q->buffer, *given = *real;
-    char *found = !s->is_ghost ? NEXT(realpath)(s->path, given)
+    char *found = !s->is_ghost ? NEXT_NEW(realpath)(s->path, given)
                   : given      ? strcpy(given, s->resolved)
                                : strdup(s->resolved);
     if (found) *real = found;
@@ -75,7 +76,13 @@ static char *real_path(const char *path, char *real) {
     return result ? NULL : real;
 }
 
-EXPORT char *realpath(const char *path, char *real) { return real_path(path, real); }
+/* The old version differs only in that it does not allocate. */
+EXPORT char *realpath_old(const char *path, char *real) {
+    return real ? real_path(path, real) : NEXT_OLD(realpath)(path, NULL);
+}
+
+EXPORT char *realpath_new(const char *path, char *real) { return real_path(path, real); }
+EXPORT_VERSIONS(realpath);
 
 EXPORT char *canonicalize_file_name(const char *path) { return real_path(path, NULL); }
 

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "versions.h"
 #include "writers.h"
 
 /* Two, so that the child of a vfork does not overwrite its parent's. */
@@ -22,6 +23,13 @@ static bool survives_exec(file_id file) {
         struct writer *writer = writer_at(&descriptor_writers, fd);
         if (writer && writer->file == file && SYS(fcntl, fd, F_GETFD) == 0) return true;
     }
+    return false;
+}
+
+bool writes_across_exec(void) {
+    if (!owns_writers()) return exit_owed_by_child == sys_getpid();
+    for (int fd = 0; fd < descriptor_writers.end; fd++)
+        if (live_descriptor(fd) && SYS(fcntl, fd, F_GETFD) == 0) return true;
     return false;
 }
 
@@ -132,11 +140,10 @@ ALIAS(_Exit, _exit);
 
 static void finish_at_quick_exit(void) { exit_now(finish_process(quick_status, false)); }
 
-EXPORT void quick_exit(int status) {
-    quick_status = status;
-    NEXT(quick_exit)(status);
-    __builtin_unreachable();
-}
+EXPORT void quick_exit_old(int status) { NEXT_OLD(quick_exit)(quick_status = status); }
+
+EXPORT void quick_exit_new(int status) { NEXT_NEW(quick_exit)(quick_status = status); }
+EXPORT_VERSIONS(quick_exit);
 
 /* Handlers run last first, and the one that runs all libraries' destructors is
  * registered after their constructors, so ours comes after every one of them. */

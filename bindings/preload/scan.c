@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "listing.h"
+#include "versions.h"
 
 static int compare_entries(const void *a, const void *b, void *order) {
     return ((entry_order *)order)((const struct dirent **)a, (const struct dirent **)b);
@@ -72,33 +73,24 @@ static int glob_lstat(const char *path, struct stat *status) {
 
 typedef int glob_complainer(const char *, int);
 
-EXPORT int glob_new(const char *pattern, int flags, glob_complainer *on_error, glob_t *found) {
-    if (!found || flags & GLOB_ALTDIRFUNC || !is_active())
-        return NEXT(glob)(pattern, flags, on_error, found);
+static int glob_with(__typeof__(&glob) next, const char *pattern, int flags,
+                     glob_complainer *on_error, glob_t *found) {
+    if (!found || flags & GLOB_ALTDIRFUNC || !is_active()) return next(pattern, flags, on_error, found);
     found->gl_opendir = glob_open;
     found->gl_readdir = glob_read;
     found->gl_closedir = glob_close;
     found->gl_stat = glob_stat;
     found->gl_lstat = glob_lstat;
-    int result = NEXT(glob)(pattern, flags | GLOB_ALTDIRFUNC, on_error, found);
+    int result = next(pattern, flags | GLOB_ALTDIRFUNC, on_error, found);
     found->gl_flags &= ~GLOB_ALTDIRFUNC;
     return result;
 }
 
-/* Before glibc 2.27 glob did not call gl_lstat, and GNU make left it unset. */
 EXPORT int glob_old(const char *pattern, int flags, glob_complainer *on_error, glob_t *found) {
-    if (found && flags & GLOB_ALTDIRFUNC) found->gl_lstat = found->gl_stat;
-    return glob_new(pattern, flags, on_error, found);
+    return glob_with(NEXT_OLD(glob), pattern, flags, on_error, found);
 }
 
-#ifdef __x86_64__
-#define FIRST_GLIBC "GLIBC_2.2.5"
-#else
-#define FIRST_GLIBC "GLIBC_2.17"
-#endif
-ALIAS(glob64_new, glob_new);
-ALIAS(glob64_old, glob_old);
-__asm__(".symver glob_new, glob@@GLIBC_2.27\n"
-        ".symver glob64_new, glob64@@GLIBC_2.27\n"
-        ".symver glob_old, glob@" FIRST_GLIBC "\n"
-        ".symver glob64_old, glob64@" FIRST_GLIBC);
+EXPORT int glob_new(const char *pattern, int flags, glob_complainer *on_error, glob_t *found) {
+    return glob_with(NEXT_NEW(glob), pattern, flags, on_error, found);
+}
+EXPORT_VERSIONS_AND_64(glob);

@@ -1,6 +1,7 @@
 /* posix_spawn, whose child opens files and runs its program inside libc. */
 #include <spawn.h>
 
+#include "versions.h"
 #include "writers.h"
 
 /* glibc keeps its list of file actions private, but has not changed its layout. */
@@ -25,11 +26,11 @@ struct spawning {
     const posix_spawnattr_t *attributes;
     char *const *arguments, *const *environment;
     bool search;
+    __typeof__(&posix_spawn) next;
 };
 
 static int spawn_next(const struct spawning *s) {
-    return (s->search ? NEXT(posix_spawnp) : NEXT(posix_spawn))(
-        s->pid, s->path, s->actions, s->attributes, s->arguments, s->environment);
+    return s->next(s->pid, s->path, s->actions, s->attributes, s->arguments, s->environment);
 }
 
 static int spawn_from(const struct spawning *s, int index, int dirfd);
@@ -69,14 +70,17 @@ static int spawn(struct spawning spawning) {
     return is_active() ? spawn_from(&spawning, 0, AT_FDCWD) : spawn_next(&spawning);
 }
 
-EXPORT int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,
-                       const posix_spawnattr_t *attributes, char *const arguments[],
-                       char *const environment[]) {
-    return spawn((struct spawning){pid, path, actions, attributes, arguments, environment, false});
-}
+#define DEFINE_SPAWN(name, search, next) \
+    EXPORT int name(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions, \
+                    const posix_spawnattr_t *attributes, char *const arguments[], \
+                    char *const environment[]) { \
+        return spawn((struct spawning){pid, path, actions, attributes, arguments, environment, \
+                                       search, next}); \
+    }
 
-EXPORT int posix_spawnp(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,
-                        const posix_spawnattr_t *attributes, char *const arguments[],
-                        char *const environment[]) {
-    return spawn((struct spawning){pid, path, actions, attributes, arguments, environment, true});
-}
+DEFINE_SPAWN(posix_spawn_old, false, NEXT_OLD(posix_spawn))
+DEFINE_SPAWN(posix_spawn_new, false, NEXT_NEW(posix_spawn))
+EXPORT_VERSIONS(posix_spawn);
+DEFINE_SPAWN(posix_spawnp_old, true, NEXT_OLD(posix_spawnp))
+DEFINE_SPAWN(posix_spawnp_new, true, NEXT_NEW(posix_spawnp))
+EXPORT_VERSIONS(posix_spawnp);

@@ -9,14 +9,11 @@ static int64_t blocks_for(int64_t size) { return (size + 4095) / 4096 * 8; }
 static long call_stat(const struct subject *s, const struct query *q) {
     struct stat *status = q->buffer;
     int flags = flags_for(s, q->flags);
-#if __GLIBC_PREREQ(2, 33)
-    long result = s->dirfd != AT_FDCWD || flags & ~AT_SYMLINK_NOFOLLOW
+    long result = !HAS_NEXT(fstatat) ? from_kernel(SYS(newfstatat, s->dirfd, s->path, status, flags))
+                  : s->dirfd != AT_FDCWD || flags & ~AT_SYMLINK_NOFOLLOW
                       ? NEXT(fstatat)(s->dirfd, s->path, status, flags)
                   : flags ? NEXT(lstat)(s->path, status)
                           : NEXT(stat)(s->path, status);
-#else
-    long result = from_kernel(SYS(newfstatat, s->dirfd, s->path, status, flags));
-#endif
     if (!result && s->is_ghost) {
         status->st_nlink = 1;
         status->st_blocks = blocks_for(status->st_size);
@@ -43,11 +40,7 @@ EXPORT int fstatat(int dirfd, const char *path, struct stat *status, int flags) 
 ALIAS(fstatat64, fstatat);
 
 static int stat_descriptor(int fd, struct stat *status) {
-#if __GLIBC_PREREQ(2, 33)
-    int result = NEXT(fstat)(fd, status);
-#else
-    int result = (int)from_kernel(SYS(fstat, fd, status));
-#endif
+    int result = HAS_NEXT(fstat) ? NEXT(fstat)(fd, status) : (int)from_kernel(SYS(fstat, fd, status));
     if (!result && S_ISDIR(status->st_mode)) steady_directory(fd, status);
     return result;
 }

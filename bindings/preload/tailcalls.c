@@ -40,6 +40,8 @@ EXPORT long replace_syscall(long number, long a, long b, long c, long d, long e,
         return close_range((unsigned)a, (unsigned)b, (int)c);
     case SYS_dup3:
         return dup3((int)a, (int)b, (int)c);
+    case SYS_exit_group:
+        _exit((int)a);
     case SYS_statx:
         return statx((int)a, (const char *)b, (int)c, (unsigned)d, (struct statx *)e);
     case SYS_renameat2:

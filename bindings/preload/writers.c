@@ -1,8 +1,6 @@
 /* Keeps the tables of writers.h. */
 #include "writers.h"
 
-#include <stdlib.h>
-
 struct table descriptor_writers, mapping_writers;
 static int owner;
 
@@ -84,7 +82,7 @@ static file_id id_if_writable(int fd) {
 static bool hold_if_unseen(int dirfd, const char *name, void *context) {
     (void)dirfd, (void)context;
     char path[DYAD_PATH_MAX];
-    int fd = atoi(name);
+    int fd = number_in(name);
     file_id file = id_if_writable(fd);
     struct writer *writer = writer_at(&descriptor_writers, fd);
     if (file && !(writer && writer->file == file) && !dyad_fd_path(fd, path) &&
@@ -105,7 +103,7 @@ struct named_file {
 static bool hold_if_same(int dirfd, const char *name, void *context) {
     (void)dirfd;
     const struct named_file *named = context;
-    int fd = atoi(name);
+    int fd = number_in(name);
     if (id_if_writable(fd) == named->file) hold_descriptor(fd, named->path);
     return false;
 }

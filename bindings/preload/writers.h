@@ -64,6 +64,8 @@ int close_with(int fd, int (*closer)(void *), void *context);
 void follow_process(void);
 /* Notes that the service must hear of this process's exit, held files or not. */
 void owe_exit(void);
+/* Whether the service would still count this process as a writer after exec. */
+bool writes_across_exec(void);
 void release_before_exec(void);
 void hold_all_again(void);
 

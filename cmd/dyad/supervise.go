@@ -17,8 +17,9 @@ import (
 
 var forwarded = []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGXCPU}
 
-// supervise runs a command to its end, passing signals on.
-func (s *session) supervise(args []string) (pid int, status syscall.WaitStatus) {
+// supervise runs a program to its end, passing signals on. It calls started
+// once the program has its own copies of this process's descriptors.
+func supervise(path string, args []string, started func()) (pid int, status syscall.WaitStatus) {
 	signals := make(chan os.Signal, 16)
 	for _, sig := range forwarded {
 		// One that is ignored, as under nohup, stays so for the command.
@@ -29,18 +30,15 @@ func (s *session) supervise(args []string) (pid int, status syscall.WaitStatus) 
 	defer signal.Stop(signals)
 	// The command is killed when this thread ends, which passes on SIGKILL.
 	runtime.LockOSThread()
-	path, err := findCommand(args[0])
-	if err == nil {
-		err = withShellFallback(path, args, func(path string, args []string) (err error) {
-			pid, err = syscall.ForkExec(path, args, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2},
-				Sys: &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}})
-			return err
-		})
-	}
+	err := withShellFallback(path, args, func(path string, args []string) (err error) {
+		pid, err = syscall.ForkExec(path, args, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2},
+			Sys: &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}})
+		return err
+	})
 	if err != nil {
 		return 0, proc.Exited(int(cannotRun(args[0], err))).Status
 	}
-	s.letGoOfManagedFiles()
+	started()
 	go func() {
 		for sig := range signals {
 			if sig != unix.SIGINT && sig != unix.SIGQUIT || !inForeground() {
@@ -53,6 +51,15 @@ func (s *session) supervise(args []string) (pid int, status syscall.WaitStatus) 
 			return pid, status
 		}
 	}
+}
+
+// supervise runs a task's command, which is looked for as a shell would.
+func (s *session) supervise(args []string) (pid int, status syscall.WaitStatus) {
+	path, err := findCommand(args[0])
+	if err != nil {
+		return 0, proc.Exited(int(cannotRun(args[0], err))).Status
+	}
+	return supervise(path, args, s.letGoOfManagedFiles)
 }
 
 // inForeground reports whether this job has the terminal, which then sends
@@ -69,11 +76,15 @@ func (s *session) letGoOfManagedFiles() {
 		path, _ := os.Readlink("/proc/self/fd/" + strconv.Itoa(fd))
 		_, produced := settings.Below(s.producerDir(), path)
 		if _, consumed := settings.Below(s.consumerDir(), path); produced || consumed {
-			if null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0); err == nil {
-				_ = unix.Dup3(int(null.Fd()), fd, 0)
-				null.Close()
-			}
+			replaceWithNull(fd)
 		}
+	}
+}
+
+func replaceWithNull(fd int) {
+	if null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0); err == nil {
+		_ = unix.Dup3(int(null.Fd()), fd, 0)
+		null.Close()
 	}
 }
 

@@ -68,6 +68,12 @@ func NewConn(env settings.Env) (*Conn, error) {
 	return &Conn{socket: place.Socket(), hello: JoinStrings(hello), Patience: RestartPatience}, err
 }
 
+// NewConnAt prepares a connection, with no settings, to the service that has
+// the given state directory.
+func NewConnAt(stateDir string) *Conn {
+	return &Conn{socket: settings.Place{StateDir: stateDir}.Socket(), Patience: RestartPatience}
+}
+
 // Dial connects to the service. Where env names neither directory, the
 // service's own are used; the second result is env with those filled in.
 func Dial(ctx context.Context, env settings.Env) (*Conn, settings.Env, error) {

@@ -1,0 +1,78 @@
+package main
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"strconv"
+	"syscall"
+	"unsafe"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"dyad/internal/local"
+)
+
+// witnessCommand takes the place of a process that has managed files open and
+// was about to run a program without the preload library. See
+// bindings/preload/witness.c.
+func witnessCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:                "witness STATE-DIR IGNORED-SIGNALS PATH ARG0 [ARG...]",
+		Short:              "Run a program, and tell the service how it ended",
+		Hidden:             true,
+		DisableFlagParsing: true,
+		Args:               cobra.MinimumNArgs(4),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ignored, err := strconv.ParseUint(args[1], 10, 64)
+			if err != nil {
+				return err
+			}
+			for number := 1; number <= 64; number++ {
+				// With SIGCHLD ignored there would be no status to report.
+				if sig := syscall.Signal(number); ignored>>(number-1)&1 != 0 && sig != unix.SIGCHLD {
+					signal.Ignore(sig)
+				}
+			}
+			return witness(cmd.Context(), args[0], args[2], args[3:])
+		},
+	}
+}
+
+func witness(ctx context.Context, stateDir, path string, args []string) error {
+	_, status := supervise(path, args, letGoOfInheritedFiles)
+	if status.Signaled() {
+		dieOf(status.Signal())
+		return endLike(status)
+	}
+	conn := local.NewConnAt(stateDir)
+	defer conn.Close()
+	_, err := conn.Call(ctx, local.Request{Op: local.OpExit, A: int64(status.ExitStatus())}, nil)
+	if status == 0 {
+		return err
+	}
+	return endLike(status)
+}
+
+// letGoOfInheritedFiles leaves them to the program. Standard error stays, for
+// a last word, unless it is a file that might be waiting to be published.
+func letGoOfInheritedFiles() {
+	for _, fd := range openDescriptors() {
+		var st unix.Stat_t
+		flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
+		if err == nil && flags == 0 && (fd != unix.Stderr || unix.Fstat(fd, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFREG) {
+			replaceWithNull(fd)
+		}
+	}
+}
+
+// dieOf ends this process by a signal, past the Go runtime's handler and
+// without a core file of its own.
+func dieOf(sig syscall.Signal) {
+	var defaultAction [4]uint64
+	const sigsetSize = 8
+	_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(&defaultAction)), 0, sigsetSize, 0, 0)
+	_ = unix.Tgkill(os.Getpid(), unix.Gettid(), sig)
+}
