@@ -9,10 +9,8 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"time"
 
@@ -37,9 +35,13 @@ type Catalog struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 
+	watching sync.WaitGroup
+
 	mu     sync.Mutex
 	holder *holder // if this node is the one
 	known  address
+	// warned says that the log has been told of locks that are not shared.
+	warned bool
 }
 
 // Open joins the group in dir. Nodes reach the holder over backend.
@@ -74,19 +76,21 @@ func (c *Catalog) find(failed address) (*holder, address, error) {
 	}
 	lock, err := c.lock()
 	if lock != nil {
-		if c.holder, err = c.hold(lock); err == nil {
-			c.known = c.holder.address
-		}
-	} else if text, readErr := os.ReadFile(c.path("holder.json")); readErr == nil {
-		_ = json.Unmarshal(text, &c.known)
+		err = c.stand(lock)
+	} else if at := c.readAddress(holderFile); at != (address{}) {
+		c.known = at
 	}
 	return c.holder, c.known, err
 }
 
+func encodeRequest(op byte, namespace string, from catalog.Cursor, batch []byte) []byte {
+	request := append(make([]byte, 0, 32+len(namespace)+len(batch)), op)
+	return append(wire.AppendWord(wire.AppendWord(wire.AppendText(request, namespace), from.Epoch), from.Offset), batch...)
+}
+
 // call returns the holder's epoch and its reply.
 func (c *Catalog) call(ctx context.Context, op byte, namespace string, from catalog.Cursor, batch []byte) (uint64, []byte, error) {
-	request := append(make([]byte, 0, 32+len(namespace)+len(batch)), op)
-	request = append(wire.AppendWord(wire.AppendWord(wire.AppendText(request, namespace), from.Epoch), from.Offset), batch...)
+	request := encodeRequest(op, namespace, from, batch)
 	var failed address
 	for began, pause := time.Now(), time.Duration(0); ; pause = min(2*pause+time.Millisecond, 100*time.Millisecond) {
 		own, at, err := c.find(failed)
@@ -120,11 +124,11 @@ func (c *Catalog) ask(ctx context.Context, own *holder, at address, request []by
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithCancel(ctx)
 		defer cancel()
-		defer context.AfterFunc(c.ctx, cancel)()
+		defer context.AfterFunc(own.term, cancel)()
 	}
 	var reply dtl.Reply
 	err := own.serve(ctx, request, &reply)
-	return reply.Head, errors.Join(err, c.ctx.Err())
+	return reply.Head, errors.Join(err, own.term.Err())
 }
 
 // Append implements catalog.Catalog.
@@ -183,5 +187,6 @@ func (c *Catalog) Close() error {
 	if own != nil {
 		own.close()
 	}
+	c.watching.Wait()
 	return c.caller.Close()
 }

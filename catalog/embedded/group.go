@@ -11,7 +11,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 
 	"dyad/catalog"
 	"dyad/internal/settings"
@@ -118,23 +117,6 @@ func (g *Group) Members(ctx context.Context) (map[string][]byte, error) {
 	return cards, err
 }
 
-// lock takes the right to hold the catalog, until the file is closed or the
-// process dies. It returns nil if another node has it.
-func (g *Group) lock() (*os.File, error) {
-	f, err := os.OpenFile(g.path("holder.lock"), os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	if err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
-		f.Close()
-		if errors.Is(err, syscall.EWOULDBLOCK) {
-			return nil, nil
-		}
-		return nil, fmt.Errorf("the group directory (DYAD_GROUP) must be on a file system with flock: %w", err)
-	}
-	return f, nil
-}
-
 // ErrHeld means that a service still holds the catalog.
 var ErrHeld = errors.New("a service still holds the group's catalog")
 
@@ -145,6 +127,6 @@ func (g *Group) Disband() error {
 	if lock == nil {
 		return cmp.Or(err, ErrHeld)
 	}
-	defer lock.Close()
-	return os.RemoveAll(g.path("logs"))
+	defer lock.close()
+	return errors.Join(os.RemoveAll(g.path("logs")), os.RemoveAll(g.path(holderFile)), os.RemoveAll(g.path(claimsDir)))
 }

@@ -3,7 +3,7 @@ package embedded
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -36,31 +36,30 @@ type address struct {
 type holder struct {
 	address
 	catalog   *Catalog
-	lock      *os.File
+	lock      locks
 	transport dtl.Transport
+	term      context.Context
+	endTerm   context.CancelFunc
 
 	mu   sync.Mutex
 	logs map[string]*logFile
 }
 
-func (c *Catalog) hold(lock *os.File) (*holder, error) {
+// newHolder opens a holder whose address nobody knows yet.
+func (c *Catalog) newHolder(lock locks) (*holder, error) {
 	h := &holder{address: address{Epoch: rand.Uint64() | 1}, catalog: c, lock: lock, logs: map[string]*logFile{}}
+	h.term, h.endTerm = context.WithCancel(c.ctx)
 	config := c.config
 	config.Handler = c.key.Guard(h.Epoch, config.Log, h.serve)
-	err := os.MkdirAll(c.path("logs"), 0o700)
+	err := errors.Join(os.MkdirAll(c.path("logs"), 0o700), os.MkdirAll(c.path(claimsDir), 0o700))
 	if err == nil {
 		h.transport, err = c.backend.Open(config)
-	}
-	if err == nil {
-		h.Addr = h.transport.Addr()
-		text, _ := json.Marshal(h.address)
-		err = c.place("holder.json", text, os.Rename)
 	}
 	if err != nil {
 		h.close()
 		return nil, err
 	}
-	config.Log.Info().Msg("this node holds the catalog")
+	h.Addr = h.transport.Addr()
 	return h, nil
 }
 
@@ -108,6 +107,7 @@ func (h *holder) serve(ctx context.Context, request []byte, reply *dtl.Reply) er
 }
 
 func (h *holder) close() {
+	h.endTerm()
 	if h.transport != nil {
 		h.transport.Close()
 	}
@@ -117,5 +117,5 @@ func (h *holder) close() {
 		l.file.Close()
 	}
 	h.logs = nil
-	h.lock.Close()
+	h.lock.close()
 }
