@@ -25,6 +25,8 @@ type program struct {
 	pid                int
 	space              *space
 	producer, consumer *store
+	// viewUnknown says that the service could not check which storage it sees.
+	viewUnknown bool
 }
 
 func (s *session) hello(req *local.Request, res *result) error {
@@ -46,6 +48,9 @@ func (s *session) hello(req *local.Request, res *result) error {
 	p.Origin = cmp.Or(p.Origin, svc.Origin)
 	if p.Origin != "" && slices.ContainsFunc([]string{p.Producer, p.Consumer}, func(dir string) bool { return Overlap(dir, p.Origin) }) {
 		return fail(unix.EINVAL, "the origin %s overlaps a managed directory: it must lie apart, since it is never written", p.Origin)
+	}
+	if err := p.checkView(); err != nil {
+		return err
 	}
 	svc.cache.capacity.CompareAndSwap(0, p.Capacity)
 	if p.Producer != "" || p.Consumer != "" {

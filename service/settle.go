@@ -37,6 +37,11 @@ func (c call) release(t target, flags local.Flags) error {
 	if err != nil || flags.Has(local.Failed|local.Abandon) {
 		return err
 	}
+	if c.viewUnknown {
+		if _, err := disk.Lstat(t.path); isAbsent(err) {
+			return c.svc.otherStorage(t.store.Root)
+		}
+	}
 	return c.commit()
 }
 
@@ -133,7 +138,7 @@ func (d *draft) settle(patient bool) error {
 func (d *draft) quiet(fd int, patient bool) (disk.Stamp, bool, error) {
 	for waited := time.Duration(0); ; waited += time.Millisecond {
 		stamp, quiet, known, err := disk.Quiet(fd)
-		if !known {
+		if !known && (!quiet || d.mapped.Load()) {
 			return stamp, d.writers() == 0, err
 		}
 		if quiet {

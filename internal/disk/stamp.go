@@ -91,21 +91,22 @@ func (s Stamp) outlasted() bool {
 // and leave s as it is. They can while it has a writer: a write sets the times
 // before it moves a byte, and a mapping sets them only at first.
 func (s Stamp) Vouches(fd int) bool {
-	now, quiet, _, _ := Quiet(fd)
-	return quiet && now == s && s.outlasted()
+	now, quiet, known, _ := Quiet(fd)
+	return quiet && known && now == s && s.outlasted()
 }
 
 // Quiet describes an open file, and reports whether nobody has it open or
 // mapped for writing. Only then does the kernel grant a read lease. Where
-// leases say nothing, as on network file systems, known is false.
+// leases say nothing, as on network file systems, known is false. So it is on
+// overlayfs, where a quiet file may still be mapped.
 func Quiet(fd int) (stamp Stamp, quiet, known bool, err error) {
 	_, leaseErr := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK)
 	stamp, err = Fstat(fd)
+	var fs unix.Statfs_t
 	if leaseErr == nil {
 		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_UNLCK)
-		return stamp, true, true, err
+		return stamp, true, unix.Fstatfs(fd, &fs) == nil && fs.Type != unix.OVERLAYFS_SUPER_MAGIC, err
 	}
-	var fs unix.Statfs_t
 	known = errors.Is(leaseErr, unix.EAGAIN) && unix.Fstatfs(fd, &fs) == nil &&
 		fs.Type != unix.NFS_SUPER_MAGIC && fs.Type != unix.SMB2_SUPER_MAGIC && fs.Type != unix.CIFS_SUPER_MAGIC
 	return stamp, false, known, err
