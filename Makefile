@@ -8,14 +8,16 @@ VERSION := 0.1.0
 # CI sets WERROR=-Werror.
 WARNINGS := -Wall -Wextra $(WERROR)
 
-found = $(shell pkg-config --exists $(1) 2>/dev/null && echo $(2))
-# TAGS names the back ends to build: any of flux, ucx and margo.
-TAGS ?= $(strip $(call found,flux-core,flux) $(call found,ucx,ucx) $(call found,margo,margo))
 comma := ,
+include packaging/libraries.mk
+# TAGS names the back ends to build: any of flux, ucx and margo.
+TAGS ?= $(strip $(foreach tag,flux ucx margo,$(if $(LACKS_$(tag)),,$(tag))))
 TAG_LIST := $(subst $() ,$(comma),$(TAGS))
 GO_SOURCES := go.mod go.sum $(shell find cmd service client dtl catalog internal \
 	\( -name '*.go' -o -name '*.[ch]' -o -name '*.pgo' \) ! -name '*_test.go' 2>/dev/null)
-GO_BUILD := $(GO) build -trimpath -buildvcs=false -ldflags '-X dyad/internal/settings.Version=$(VERSION) -X main.fullTags=$(TAG_LIST)'
+GO_BUILD := $(GO) build -trimpath -buildvcs=false \
+	-ldflags '-X dyad/internal/settings.Version=$(VERSION) -X main.fullTags=$(TAG_LIST) $(RUN_PATH)'
+GO_TEST := DYAD_TEST_PREFIX='$(abspath $(BUILD))' $(GO) test -tags '$(TAGS)' -ldflags '$(RUN_PATH)' -p 1 -timeout 60m
 
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
@@ -25,7 +27,9 @@ GO_BUILD := $(GO) build -trimpath -buildvcs=false -ldflags '-X dyad/internal/set
 OUTPUTS := $(BUILD)/bin/dyad
 TESTS   :=
 LINTS   :=
-include $(wildcard bindings/*/build.mk service/*/build.mk internal/bench/programs/build.mk packaging/build.mk)
+include bindings/glibc/build.mk
+include $(filter-out bindings/glibc/%,$(wildcard bindings/*/build.mk)) service/fluxmodule/build.mk
+include internal/bench/programs/build.mk packaging/build.mk
 
 # The everyday command links no C library, so it starts at once. It hands over
 # to dyad-full, the same program with the back ends, when it needs them.
@@ -39,30 +43,40 @@ endif
 $(FULL): $(GO_SOURCES) $(BUILD)/.tags
 	$(GO_BUILD) -tags '$(TAGS)' -o $@ ./cmd/dyad
 
+# Under Flux, dyad-flux serves a node that lacks UCX or Margo.
+FLUX_ONLY := $(BUILD)/libexec/dyad/dyad-flux
+ifneq ($(and $(filter flux,$(TAGS)),$(filter-out flux,$(TAGS))),)
+OUTPUTS += $(FLUX_ONLY)
+endif
+$(FLUX_ONLY): $(GO_SOURCES) $(BUILD)/.tags
+	$(GO_BUILD) -tags flux -o $@ ./cmd/dyad
+
 $(BUILD)/.tags: FORCE
 	@mkdir -p $(@D)
-	@[ -f $@ ] && [ "$$(cat $@)" = '$(TAGS)' ] || { rm -f $(FULL) $(BUILD)/lib/dyad.so; echo '$(TAGS)' > $@; }
+	@[ -f $@ ] && [ "$$(cat $@)" = '$(TAGS) $(LIBRARIES_SUM)' ] || \
+		{ rm -f $(FULL) $(FLUX_ONLY) $(BUILD)/lib/dyad.so; echo '$(TAGS) $(LIBRARIES_SUM)' > $@; }
 
 all: $(BUILD)/.tags $(OUTPUTS)
 	@echo 'built: the tcp transport and the embedded catalog'
-	@$(call report,flux,flux-core,the Flux catalog$(comma) the broker module and the flux_rpc transport)
-	@$(call report,ucx,ucx,the ucx transport)
-	@$(call report,margo,margo,the margo transport)
+	@$(call report,flux,the Flux catalog$(comma) the broker module and the flux_rpc transport)
+	@$(call report,ucx,the ucx transport)
+	@$(call report,margo,the margo transport)
 
-report = echo '$(if $(filter $(1),$(TAGS)),built: $(3),left out: $(3) (needs $(2), found with pkg-config))'
+report = echo '$(if $(filter $(1),$(TAGS)),built: $(2),left out: $(2) ($(or $(LACKS_$(1)),not in TAGS)))'
 
 install: all
 	mkdir -p '$(DESTDIR)$(PREFIX)'
-	cd '$(BUILD)' && for part in bin lib libexec include python share; do \
+	cd '$(BUILD)' && for part in bin etc lib libexec include python share; do \
 		[ ! -d $$part ] || cp -R -P --remove-destination $$part '$(abspath $(DESTDIR)$(PREFIX))/' || exit; done
+	cd '$(DESTDIR)$(PREFIX)' && if [ ! -e lib64 ]; then ln -s lib lib64; elif [ ! lib64 -ef lib ]; then \
+		cd lib64 && ln -sf ../lib/libdyad*.so $(if $(filter flux,$(TAGS)),../lib/dyad.so) .; fi
 
 test: all $(TESTS)
-	DYAD_TEST_PREFIX='$(abspath $(BUILD))' $(GO) test -tags '$(TAGS)' -p 1 -timeout 60m ./...
+	$(GO_TEST) ./...
 
 # test/ drives built programs, in which the race detector sees nothing.
 test-race: all
-	DYAD_TEST_PREFIX='$(abspath $(BUILD))' $(GO) test -race -tags '$(TAGS)' -p 1 -timeout 60m \
-		$$($(GO) list -tags '$(TAGS)' ./... | grep -v '^dyad/test/')
+	$(GO_TEST) -race $$($(GO) list -tags '$(TAGS)' ./... | grep -v '^dyad/test/')
 
 lint: $(LINTS)
 	golangci-lint run --build-tags '$(TAG_LIST)' ./...

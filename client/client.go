@@ -12,6 +12,7 @@
 package client
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -113,14 +114,20 @@ func dialOrStart(ctx context.Context, environ []string) (*local.Conn, settings.E
 	env := settings.FromList(environ)
 	conn, filled, err := local.Dial(ctx, env)
 	place, _ := settings.Locate(env)
-	// A service started here would have no directories to lend.
-	if !errors.Is(err, ErrNoService) || place.FluxURI == "" || env["DYAD_PATH_PRODUCER"]+env["DYAD_PATH_CONSUMER"] == "" {
+	if !errors.Is(err, ErrNoService) || place.FluxURI+place.RemoteFlux == "" {
 		return conn, filled, err
 	}
-	start := exec.CommandContext(ctx, "dyad", "start", "--here", "--mode=auto")
+	demand := "--on-demand=start"
+	// A service that starts a new group would have no directories to lend.
+	if env["DYAD_PATH_PRODUCER"]+env["DYAD_PATH_CONSUMER"] == "" {
+		demand = "--on-demand=join"
+	}
+	start := exec.CommandContext(ctx, "dyad", "start", demand, "--mode=auto")
 	start.Env = append(os.Environ(), environ...)
-	if said, failure := start.CombinedOutput(); failure != nil {
-		return nil, nil, fmt.Errorf("%w (dyad start --here: %w: %s)", err, failure, said)
+	if said, failure := start.CombinedOutput(); bytes.Contains(said, []byte(ErrNoService.Error())) {
+		return nil, nil, err
+	} else if failure != nil {
+		return nil, nil, fmt.Errorf("%w (dyad start: %w: %s)", err, failure, said)
 	}
 	return local.Dial(ctx, env)
 }

@@ -1,4 +1,5 @@
-# Completions and manual pages, which the command generates, and `make dist`.
+# Completions and manual pages, which the command generates; what CMake, modules
+# and scripts written for LLNL's tree look for; and `make dist`.
 DIST   ?= dist
 PYTHON ?= python3
 
@@ -13,6 +14,16 @@ $(BUILD)/share/zsh/site-functions/_dyad: $(BUILD)/bin/dyad
 	@mkdir -p $(@D) && $< completion zsh > $@
 $(BUILD)/share/fish/vendor_completions.d/dyad.fish: $(BUILD)/bin/dyad
 	@mkdir -p $(@D) && $< completion fish > $@
+
+OUTPUTS += $(BUILD)/lib64 $(BUILD)/etc/modulefiles/dyad/$(VERSION) \
+	$(BUILD)/lib/cmake/dyad/DYADConfig.cmake $(BUILD)/lib/cmake/dyad/DYADConfigVersion.cmake
+
+$(BUILD)/lib64: | $(BUILD)/lib/libdyad_client.so
+	ln -sfn lib $@
+$(BUILD)/etc/modulefiles/dyad/$(VERSION): packaging/modulefile.in Makefile
+	@$(fill_in_version)
+$(BUILD)/lib/cmake/dyad/%: packaging/%.in Makefile
+	@$(fill_in_version)
 
 TARBALL_STEM := dyad-$(VERSION)-linux-$(shell uname -m)
 

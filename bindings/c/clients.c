@@ -36,7 +36,7 @@ static int init_stub(struct dyad_stub *stub, const char *const *overrides,
                      const struct dyad_stub *base)
 {
     size_t count = count_strings(overrides);
-    size_t inherited = base ? base->settings_length + 1 : count_strings((const char **)environ);
+    size_t inherited = base ? base->settings_length + 2 : count_strings((const char **)environ);
     const char **settings = calloc(count + inherited + 1, sizeof *settings);
     if (!settings)
         return dyad_fail_memory();
@@ -44,9 +44,12 @@ static int init_stub(struct dyad_stub *stub, const char *const *overrides,
         settings[i] = overrides[i];
 
     char flux_uri[sizeof "FLUX_URI=" + sizeof base->flux_uri];
+    char job[sizeof "SLURM_JOB_ID=" + sizeof base->job];
     if (base) {
         snprintf(flux_uri, sizeof flux_uri, "FLUX_URI=%s", base->flux_uri);
         settings[count++] = flux_uri;
+        snprintf(job, sizeof job, "SLURM_JOB_ID=%s", base->job);
+        settings[count++] = job;
         for (size_t at = 0; at < base->settings_length; at += strlen(base->settings + at) + 1)
             settings[count++] = base->settings + at;
     } else {
@@ -64,7 +67,7 @@ static bool same_settings(const struct dyad_stub *a, const struct dyad_stub *b)
 {
     return a->settings_length == b->settings_length &&
            memcmp(a->settings, b->settings, a->settings_length) == 0 &&
-           strcmp(a->flux_uri, b->flux_uri) == 0;
+           strcmp(a->flux_uri, b->flux_uri) == 0 && strcmp(a->job, b->job) == 0;
 }
 
 struct dyad_client *dyad_client_new(const char *const *overrides, const struct dyad_client *base)

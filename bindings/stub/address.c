@@ -27,13 +27,19 @@ __attribute__((noinline)) static uint64_t hash_group(const struct dyad_stub *stu
     if (!group) {
         struct text text = text_in(scratch, DYAD_PATH_MAX);
         add_state_base(&text, stub);
-        text_add(&text, "/group");
+        size_t base_length = text.length;
+        text_add(&text, stub->job[0] ? "/job-" : "/job");
+        text_add(&text, stub->job);
+        if (SYS(faccessat, AT_FDCWD, scratch, F_OK)) {
+            text.length = base_length;
+            text_add(&text, "/group");
+        }
         group = scratch;
     }
     return fnv1a(dyad_stub_resolve(AT_FDCWD, group, true, real) ? group : real);
 }
 
-static struct text state_directory(const struct dyad_stub *stub, char path[DYAD_PATH_MAX]) {
+struct text dyad_state_directory(const struct dyad_stub *stub, char path[DYAD_PATH_MAX]) {
     if (starts_with(stub->flux_uri, "local://")) {
         struct text text = text_in(path, DYAD_PATH_MAX);
         text_add(&text, stub->flux_uri + strlen("local://"));
@@ -78,7 +84,7 @@ static int connect_in(const char *directory) {
 
 int dyad_connect(const struct dyad_stub *stub) {
     char directory[DYAD_PATH_MAX], link[DYAD_FD_LINK_MAX];
-    if (state_directory(stub, directory).cut) return -ENAMETOOLONG;
+    if (dyad_state_directory(stub, directory).cut) return -ENAMETOOLONG;
     int fd = connect_in(directory);
     if (fd != -ENAMETOOLONG) return fd;
 

@@ -24,8 +24,12 @@ struct launch {
 void dyad_autostart_prepare(struct dyad_stub *stub) {
     static const char anchor;
     Dl_info library;
-    bool in_flux = starts_with(stub->flux_uri, "local://");
-    stub->library = in_flux && dladdr(&anchor, &library) ? library.dli_fname : NULL;
+    stub->library = dladdr(&anchor, &library) ? library.dli_fname : NULL;
+}
+
+bool dyad_find_command(const struct dyad_stub *stub, char path[DYAD_PATH_MAX]) {
+    return stub->library && !dyad_stub_resolve(AT_FDCWD, stub->library, true, path) &&
+           !dyad_path_join(path, "../../bin/dyad");
 }
 
 /* The service outlives this program, so it gets the settings but not the task. */
@@ -47,7 +51,7 @@ static void fill_environment(struct launch *launch, const struct dyad_stub *stub
 
 static int run_command(void *argument) {
     struct launch *launch = argument;
-    static const char *const arguments[] = {"dyad", "start", "--here", "--mode=auto", NULL};
+    static const char *const arguments[] = {"dyad", "start", "--on-demand=start", "--mode=auto", NULL};
     int output = (int)SYS(fcntl, launch->output, F_DUPFD, 3);
     SYS(dup3, output, STDOUT_FILENO, 0);
     SYS(dup3, output, STDERR_FILENO, 0);
@@ -101,8 +105,7 @@ bool dyad_autostart(const struct dyad_stub *stub, struct text *complaint) {
     struct launch *launch = (struct launch *)memory;
     launch->status = -1;
     launch->output = (int)SYS(memfd_create, "dyad start", MFD_CLOEXEC);
-    if (launch->output >= 0 && !dyad_stub_resolve(AT_FDCWD, stub->library, true, launch->command) &&
-        !dyad_path_join(launch->command, "../../bin/dyad")) {
+    if (launch->output >= 0 && dyad_find_command(stub, launch->command)) {
         fill_environment(launch, stub);
         launch_and_wait(launch);
         read_complaint(launch->output, complaint);

@@ -58,7 +58,7 @@ static int await_return(struct dyad_stub *stub, struct dyad_call *call, struct o
 
 __attribute__((noinline)) static int start_service(const struct dyad_stub *stub,
                                                    struct dyad_call *call, struct outage *outage) {
-    if (!stub->library || outage->autostarted)
+    if (!stub->flux_uri[0] || outage->autostarted)
         return dyad_report_cause(call, ECONNREFUSED, "no service is running on this node",
                                  "; run `dyad start`");
     outage->autostarted = true;
@@ -66,7 +66,7 @@ __attribute__((noinline)) static int start_service(const struct dyad_stub *stub,
     struct text complaint = text_in(said, sizeof said);
     if (dyad_autostart(stub, &complaint)) return 0;
     return dyad_report_cause(call, ECONNREFUSED,
-                             "no service is running, and `dyad start --here` failed: ", said);
+                             "no service is running, and none can be started: ", said);
 }
 
 static int explain_refusal(struct dyad_call *call, int error) {

@@ -27,11 +27,15 @@ void dyad_pool_note_waiter(const struct dyad_connection *connection);
 void dyad_pool_disconnect(struct dyad_connection *connection);
 void dyad_pool_return(struct dyad_connection *connection);
 
-/* address.c. Returns a connected socket or a negative errno value. */
+/* address.c */
+struct text dyad_state_directory(const struct dyad_stub *stub, char path[DYAD_PATH_MAX]);
+/* Returns a connected socket or a negative errno value. */
 int dyad_connect(const struct dyad_stub *stub);
 
 /* autostart.c. On failure, `complaint` has what the command said. */
 void dyad_autostart_prepare(struct dyad_stub *stub);
+/* Finds bin/dyad in the tree that this library is in. */
+bool dyad_find_command(const struct dyad_stub *stub, char path[DYAD_PATH_MAX]);
 bool dyad_autostart(const struct dyad_stub *stub, struct text *complaint);
 
 /* exchange.c. One request and all the frames of its reply. */

@@ -13,6 +13,11 @@ static void add_trimmed(struct text *text, const char *value) {
     text_add_bytes(text, value, length);
 }
 
+static void add_variable(struct text *text, const char *const *entries, const char *start) {
+    while (entries && *entries && !starts_with(*entries, start)) entries++;
+    if (entries && *entries) add_trimmed(text, *entries + strlen(start));
+}
+
 static const char *find_setting(const struct dyad_stub *stub, const char *key, size_t length) {
     const char *end = stub->settings + stub->settings_length;
     for (const char *entry = stub->settings; entry < end; entry += strlen(entry) + 1)
@@ -76,14 +81,14 @@ int dyad_stub_init(struct dyad_stub *stub, const char *const *settings, const ch
     stub->contact = DYAD_CONTACT_NEVER;
     stub->settings_length = 0;
 
-    int first_error = 0;
-    bool has_uri = false;
     struct text uri = text_in(stub->flux_uri, sizeof stub->flux_uri);
+    add_variable(&uri, settings, "FLUX_URI=");
+    struct text job = text_in(stub->job, sizeof stub->job);
+    add_variable(&job, settings, "SLURM_JOB_ID=");
+    if (!job.length) add_variable(&job, settings, "PBS_JOBID=");
+
+    int first_error = 0;
     for (; settings && *settings; settings++) {
-        if (!has_uri && starts_with(*settings, "FLUX_URI=")) {
-            has_uri = true;
-            add_trimmed(&uri, *settings + strlen("FLUX_URI="));
-        }
         int error = starts_with(*settings, "DYAD_") ? keep_setting(stub, *settings) : 0;
         if (error && !first_error) {
             first_error = error;

@@ -35,14 +35,15 @@ struct dyad_stub {
     int contact;
     const char *library;
     char flux_uri[DYAD_PATH_MAX];
+    char job[128]; /* its ID in Slurm or PBS */
     size_t settings_length;
     char settings[DYAD_SETTINGS_MAX];
 };
 
 /* Makes a client from KEY=VALUE strings, ended by NULL, such as environ. It
- * copies DYAD_* and FLUX_URI; of two equal keys the first counts, so overrides
- * go in front, and an empty value unsets. It does not connect. On failure,
- * *culprit (if not NULL) is the string that could not be used. */
+ * copies DYAD_*, FLUX_URI and the job's ID; of two equal keys the first counts,
+ * so overrides go in front, and an empty value unsets. It does not connect. On
+ * failure, *culprit (if not NULL) is the string that could not be used. */
 int dyad_stub_init(struct dyad_stub *stub, const char *const *settings, const char **culprit);
 
 /* Closes the client's connections. No call may be in progress. */

@@ -25,7 +25,7 @@ func fluxVersion() string { return flux.Version() }
 
 func inspectFlux(uri string) (fluxInstance, error) {
 	instance, err := flux.Inspect(uri)
-	return fluxInstance{instance.Rank, instance.Size, instance.SeveralHosts}, err
+	return fluxInstance{instance.Rank, instance.Size, instance.SeveralHosts, instance.Upstream}, err
 }
 
 func openFluxCatalog(uri string, log zerolog.Logger) (catalog.Catalog, error) {

@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"dyad/dtl"
 	"dyad/dtl/tcp"
@@ -38,33 +37,21 @@ func fullBinary() string { return installed("libexec/dyad/dyad-full") }
 
 // built reports whether the tree has the back end with that build tag.
 func built(tag string) bool {
-	linked := map[string]bool{"flux": fluxLinked, "ucx": ucxBackends() != nil, "margo": margoBackends() != nil}
 	if isFull() {
-		return linked[tag]
+		return slices.Contains(linkedTags(), tag)
 	}
 	_, err := os.Stat(fullBinary())
 	return err == nil && slices.Contains(strings.Split(fullTags, ","), tag)
 }
 
-func isFull() bool { return fluxLinked || ucxBackends() != nil || margoBackends() != nil }
-
-// quietLibraries keeps UCX and PSM from installing, as they load, signal
-// handlers that break the Go runtime's.
-var quietLibraries = []string{"UCX_HANDLE_ERRORS=none", "UCX_ERROR_SIGNALS=", "UCX_DEBUG_SIGNO=0",
-	"UCX_LOG_FILE=stderr", "UCX_WARN_UNUSED_ENV_VARS=n", "IPATH_NO_BACKTRACE=1", "HFI_NO_BACKTRACE=1"}
-
-// handOver runs the same command line in dyad-full. It returns nil if this is
-// that binary, or if there is none.
-func handOver() error {
-	if _, err := os.Stat(fullBinary()); isFull() || fullTags == "" || err != nil {
-		return nil
-	}
-	env := os.Environ()
-	for _, setting := range quietLibraries {
-		key, _, _ := strings.Cut(setting, "=")
-		if _, set := os.LookupEnv(key); !set {
-			env = append(env, setting)
+// linkedTags lists the back ends of this binary.
+func linkedTags() (tags []string) {
+	for tag, linked := range map[string]bool{"flux": fluxLinked, "ucx": ucxBackends() != nil, "margo": margoBackends() != nil} {
+		if linked {
+			tags = append(tags, tag)
 		}
 	}
-	return syscall.Exec(fullBinary(), os.Args, env)
+	return tags
 }
+
+func isFull() bool { return len(linkedTags()) > 0 }

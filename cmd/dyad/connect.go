@@ -51,13 +51,12 @@ func connect(ctx context.Context) (*session, error) {
 	own := settings.FromOS()
 	conn, env, err := local.Dial(ctx, own)
 	named := cmp.Or(own["DYAD_PATH_PRODUCER"], own["DYAD_PATH_CONSUMER"]) != ""
-	if place, _ := settings.Locate(own); errors.Is(err, local.ErrNoService) && place.FluxURI != "" && named {
+	if errors.Is(err, local.ErrNoService) && own["FLUX_URI"] != "" {
 		auto := maps.Clone(own)
-		maps.DeleteFunc(auto, func(key, _ string) bool { return key == "DYAD_DTL_MODE" })
-		for _, variable := range directoryVariables {
+		for _, variable := range append(directoryVariables, "DYAD_DTL_MODE") {
 			delete(auto, variable)
 		}
-		if err = start(auto, true); err == nil {
+		if err = startOnDemand(auto, !named); err == nil {
 			conn, env, err = local.Dial(ctx, own)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -12,13 +13,18 @@ import (
 	"github.com/spf13/cobra"
 
 	"dyad/dtl"
+	"dyad/dtl/rdma"
 	"dyad/internal/local"
 	"dyad/internal/peer"
 	"dyad/internal/settings"
 )
 
 // doctor prints findings, and remembers whether any was a failure.
-type doctor struct{ failed bool }
+type doctor struct {
+	failed bool
+	// unloadable is why the binary with every back end cannot run here.
+	unloadable error
+}
 
 func (d *doctor) ok(format string, args ...any)   { fmt.Printf("  ok    "+format+"\n", args...) }
 func (d *doctor) note(format string, args ...any) { fmt.Printf("  -     "+format+"\n", args...) }
@@ -34,18 +40,25 @@ func doctorCommand() *cobra.Command {
 		Short: "Check what is built in and what works here, and say how to mend what does not",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := handOver(); err != nil {
-				return err
-			}
 			env, d := settings.FromOS(), &doctor{}
 			place, err := settings.Locate(env)
 			if err != nil {
 				return err
 			}
+			var fluxErr error
+			if place.FluxURI != "" && built("flux") {
+				place, fluxErr = followToGroup(env, place)
+			}
+			if d.unloadable = handOver(fullBinary()); d.unloadable != nil && place.FluxURI != "" {
+				_ = handOver(fluxBinary())
+			} else if isFull() && len(linkedTags()) <= strings.Count(fullTags, ",") {
+				d.unloadable = checkLibraries(fullBinary())
+			}
 			fmt.Printf("dyad %s\n", settings.Version)
 			d.checkSettings(env)
-			d.checkFlux(place)
+			d.checkFlux(place, fluxErr)
 			d.checkTransports(cmd.Context(), place)
+			d.checkFabric(cmd.Context(), place)
 			d.checkGroup(cmd.Context(), env, place)
 			if d.failed {
 				return exitStatus(1)
@@ -68,9 +81,15 @@ func (d *doctor) checkSettings(env settings.Env) {
 	}
 }
 
-func (d *doctor) checkFlux(place settings.Place) {
+func (d *doctor) checkFlux(place settings.Place, unusable error) {
 	fmt.Println("Flux")
 	switch {
+	case place.RemoteFlux != "":
+		d.note("%s is on other machines: check one of them with `flux exec -r 0 dyad doctor`", place.RemoteFlux)
+	case unusable != nil:
+		d.fail("%v", unusable)
+	case d.unloadable != nil && !fluxLinked && built("flux"):
+		d.note("built in, but not checked: see below")
 	case place.FluxURI != "":
 		if instance, err := inspectFlux(place.FluxURI); errors.Is(err, errNoFlux) {
 			d.fail("%v", err)
@@ -88,13 +107,19 @@ func (d *doctor) checkFlux(place settings.Place) {
 
 func (d *doctor) checkTransports(ctx context.Context, place settings.Place) {
 	fmt.Println("Transports on this machine")
+	if d.unloadable != nil {
+		d.fail("%v", d.unloadable)
+	}
 	for _, backend := range backends(place) {
 		version, devices := backend.Describe()
 		config := dtl.Config{Log: zerolog.Nop(), Timeout: 3 * time.Second}
 		if backend.Name == settings.Margo {
 			_, config.Protocol, _ = strings.Cut(peer.DefaultMargo, ":")
 		}
-		if err := peer.TryOut(ctx, backend, config); err != nil {
+		ports, _ := rdma.Ports()
+		if err := peer.TryOut(ctx, backend, config); err != nil && backend.Name == settings.UCX && len(ports) > 0 && os.Getenv("UCX_TLS") != "" {
+			d.note("%s (%s): UCX_TLS leaves nothing that works over loopback; the devices are tried below", backend.Name, version)
+		} else if err != nil {
 			d.fail("%s (%s): %v: check the library's own settings and devices, or use another mode", backend.Name, version, err)
 		} else {
 			d.ok("%s (%s): a transfer over loopback works", backend.Name, version)
@@ -104,9 +129,53 @@ func (d *doctor) checkTransports(ctx context.Context, place settings.Place) {
 		}
 	}
 	for _, library := range []string{"ucx", "margo"} {
-		if !built(library) {
+		if !built(library) && d.unloadable == nil {
 			d.note("%s is not built in: install it where pkg-config finds it, and run make again", library)
 		}
+	}
+}
+
+// checkFabric moves bytes through each RDMA device, with each library that can drive it.
+func (d *doctor) checkFabric(ctx context.Context, place settings.Place) {
+	active, down := rdma.Ports()
+	slingshot := rdma.SlingshotDevices()
+	if len(active)+len(down)+len(slingshot) == 0 {
+		return
+	}
+	fmt.Println("RDMA devices")
+	for _, port := range down {
+		d.note("%s is down, and is not used", port)
+	}
+	if len(active)+len(slingshot) == 0 {
+		return
+	}
+	release, err := rdma.Reserve(rdma.UCXLocks)
+	if err != nil {
+		d.fail("%v", err)
+		return
+	}
+	release()
+	d.ok("enough memory may be locked")
+	for _, device := range slingshot {
+		d.tryDevice(ctx, place, peer.MargoSlingshot, device)
+	}
+	for _, port := range active {
+		d.tryDevice(ctx, place, settings.UCX, port)
+		d.tryDevice(ctx, place, peer.MargoVerbs, port)
+	}
+}
+
+func (d *doctor) tryDevice(ctx context.Context, place settings.Place, mode, device string) {
+	backend, err := peer.CheckBuilt(backends(place), mode)
+	if err != nil {
+		return
+	}
+	config := dtl.Config{Log: zerolog.Nop(), Timeout: 15 * time.Second, Device: device, FastOnly: true, NoSharedMemory: true}
+	_, config.Protocol, _ = strings.Cut(mode, ":")
+	if err := peer.TryOut(ctx, backend, config); err != nil {
+		d.fail("%s over %s: %v: check the device and the library's own settings, or use another mode", mode, device, err)
+	} else {
+		d.ok("%s over %s: a transfer through the device works", mode, device)
 	}
 }
 

@@ -1,7 +1,7 @@
-// Command dyad starts, stops and talks to DYAD's services. It is built twice:
-// as bin/dyad without any C library, so that it starts at once, and as
+// Command dyad starts, stops and talks to DYAD's services. It is built as
+// bin/dyad without any C library, so that it starts at once, and as
 // libexec/dyad/dyad-full with every back end. The first hands over to the
-// second when it needs to.
+// second when it needs to, or to dyad-flux, which needs only flux-core.
 package main
 
 import (
@@ -49,7 +49,7 @@ opens the same name, waits until it exists, and gets it over the network.`,
 	root.SetVersionTemplate("dyad {{.Version}}\n")
 	root.AddCommand(startCommand(), stopCommand(), runCommand(), publishCommand(), fetchCommand(), catCommand(),
 		lsCommand(), sealCommand(), statusCommand(), doctorCommand(), versionCommand(), benchCommand(),
-		serveCommand(), manualCommand())
+		serveCommand(), stepCommand(), witnessCommand(), manualCommand())
 	explainMisuse(root)
 	return root
 }

@@ -2,10 +2,10 @@ package main
 
 import (
 	"cmp"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"os"
 	"slices"
 	"strings"
@@ -15,7 +15,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dyad/dtl"
-	"dyad/internal/local"
 	"dyad/internal/settings"
 	"dyad/service"
 )
@@ -37,7 +36,7 @@ var options = []option{
 	{flag: "debug", short: "d", variable: "DYAD_SYNC_DEBUG", bare: "true", usage: "log every request"},
 	{flag: "info_log", short: "i", variable: "DYAD_INFO_LOG", isPath: true, usage: "also log to `PREFIX`_NODE.out"},
 	{flag: "error_log", short: "e", variable: "DYAD_ERROR_LOG", isPath: true, usage: "also log warnings and errors to `PREFIX`_NODE.err"},
-	{flag: "listen", variable: "DYAD_LISTEN", usage: "the network `INTERFACE`, or address, at which other nodes reach this one"},
+	{flag: "listen", variable: "DYAD_LISTEN", usage: "the `INTERFACE`, address or network, such as 10.1.0.0/16, at which other nodes reach this one"},
 	{flag: "direction", variable: "DYAD_DIRECTION", choices: "pull push", usage: "who moves the bytes over ucx and margo: `pull` (the consumer) or push (the owner, the default)"},
 	{flag: "progress", variable: "DYAD_PROGRESS", choices: "sleep spin", usage: "how ucx and margo wait: `sleep` (the default) or spin"},
 	{flag: "rail", variable: "DYAD_RAIL", usage: "a network `DEVICE` to stripe large files across; repeatable"},
@@ -45,6 +44,13 @@ var options = []option{
 	{flag: "capacity", variable: "DYAD_CACHE_CAPACITY", usage: "the most `SIZE` that copies may take on a node, such as 20G"},
 	{flag: "checksum", variable: "DYAD_CHECKSUM", bare: "true", usage: "verify every file end to end (the default)"},
 	{flag: "metrics", variable: "DYAD_METRICS", usage: "serve Prometheus metrics at `ADDRESS`, such as 127.0.0.1:9464"},
+}
+
+// mannerOptions are for `dyad start` itself, and not for the service.
+var mannerOptions = []option{
+	{flag: "all", variable: "DYAD_START_ALL", bare: "true", usage: "start every node of this Slurm or PBS job"},
+	{flag: "launcher", variable: "DYAD_LAUNCHER", usage: "start every node that `COMMAND`, such as mpiexec, runs a program on"},
+	{flag: "foreground", variable: "DYAD_FOREGROUND", bare: "true", usage: "be this node's service until it is stopped, for a supervisor"},
 }
 
 // flagValue stores a flag under its variable's name.
@@ -74,13 +80,13 @@ func (v flagValue) Set(text string) error {
 }
 
 // addOptions returns what the flags will have set.
-func addOptions(cmd *cobra.Command) settings.Env {
+func addOptions(cmd *cobra.Command, lists ...[]option) settings.Env {
 	given := settings.Env{}
 	cmd.Flags().SortFlags = false
 	cmd.Flags().SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		return pflag.NormalizedName(strings.ReplaceAll(name, "-", "_"))
 	})
-	for _, o := range options {
+	for _, o := range slices.Concat(lists...) {
 		cmd.Flags().VarPF(flagValue{o, given}, o.flag, o.short, o.usage+" ["+o.variable+"]").NoOptDefVal = o.bare
 		if o.choices != "" {
 			_ = cmd.RegisterFlagCompletionFunc(o.flag, cobra.FixedCompletions(strings.Fields(o.choices), cobra.ShellCompDirectiveNoFileComp))
@@ -97,7 +103,7 @@ func noLooseSwitchValue(cmd *cobra.Command, args []string) error {
 		if _, err := settings.Switch(arg); err != nil {
 			continue
 		}
-		for _, o := range options {
+		for _, o := range slices.Concat(options, mannerOptions) {
 			if o.bare != "" && cmd.Flags().Changed(o.flag) && cmd.Flags().Lookup(o.flag).Value.String() == o.bare {
 				return fmt.Errorf("write --%s=%s, or ./%[2]s for a directory", o.flag, arg)
 			}
@@ -111,10 +117,7 @@ func noLooseSwitchValue(cmd *cobra.Command, args []string) error {
 func gather(cmd *cobra.Command, given settings.Env, args []string) (settings.Env, error) {
 	env := settings.FromOS()
 	if packed, _ := cmd.Flags().GetString("settings"); packed != "" {
-		list, err := base64.RawURLEncoding.DecodeString(packed)
-		maps.DeleteFunc(env, func(key, _ string) bool { return isSetting(key) })
-		maps.Copy(env, settings.FromList(local.SplitStrings(list)))
-		return env, err
+		return env, unpack(packed, env)
 	}
 	if len(args) > 0 {
 		dir := strings.TrimSpace(args[0])
@@ -133,29 +136,6 @@ func gather(cmd *cobra.Command, given settings.Env, args []string) (settings.Env
 		}
 	}
 	return env, nil
-}
-
-// isSetting tells the variables that a service must get from `dyad start`,
-// since under Flux it has the broker's environment.
-func isSetting(key string) bool {
-	return key == "DYAD_MARGO_PROTO" || key == "DYAD_NODE" || slices.ContainsFunc(options, func(o option) bool { return o.variable == key })
-}
-
-func isLibrarySetting(key string) bool {
-	prefix, _, _ := strings.Cut(key, "_")
-	return slices.Contains([]string{"UCX", "FI", "HG", "NA", "ABT", "MARGO", "SLINGSHOT"}, prefix)
-}
-
-// pack makes one argument of the settings. Flux splits a module's arguments
-// at spaces, so it must have none.
-func pack(env settings.Env) string {
-	var list []string
-	for key, value := range env {
-		if isSetting(key) || isLibrarySetting(key) {
-			list = append(list, key+"="+value)
-		}
-	}
-	return "--settings=" + base64.RawURLEncoding.EncodeToString(append(local.JoinStrings(list), 0))
 }
 
 // parseOptions checks everything that does not depend on the node.
@@ -190,6 +170,12 @@ func parseOptions(env settings.Env) (config service.Config, debug bool, err erro
 		word, err := settings.OneOf("sleep", "spin")(text)
 		config.Transport.Spin = word == "spin"
 		return err
+	})
+	check("DYAD_LISTEN", func(text string) error {
+		if _, _, err := net.ParseCIDR(text); err != nil && strings.Contains(text, "/") {
+			return fmt.Errorf("%q is not a network such as 10.1.0.0/16", text)
+		}
+		return nil
 	})
 	config.Rails = strings.FieldsFunc(env["DYAD_RAIL"], func(r rune) bool { return r == ',' || r == ' ' })
 	config.Metrics = env["DYAD_METRICS"]

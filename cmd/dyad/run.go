@@ -131,7 +131,7 @@ func (s *session) export() error {
 	if !strings.Contains(os.Getenv("LD_PRELOAD"), "libdyad_wrapper.so") {
 		os.Setenv("LD_PRELOAD", strings.TrimPrefix(os.Getenv("LD_PRELOAD")+":"+library, ":"))
 	}
-	if place, _ := settings.Locate(s.env); s.env["DYAD_GROUP"] != "" && place.Group != "" {
+	if place, _ := settings.Locate(s.env); place.Group != "" && !place.Private {
 		s.env["DYAD_GROUP"] = place.Group
 	}
 	for key, value := range s.env {

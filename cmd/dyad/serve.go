@@ -11,7 +11,6 @@ import (
 	"os/signal"
 	"runtime"
 	"runtime/debug"
-	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -40,26 +39,31 @@ var errRunning = errors.New("a service is running on this node already")
 type fluxInstance struct {
 	rank, size   int
 	severalHosts bool
+	// upstream is a host that the broker talks to.
+	upstream string
 }
 
 // server is the process that holds a node's service.
 type server struct {
 	// starter hears "ready" or "error: …". If supervised is set, it is the
-	// Flux module, which hangs up to stop the service.
+	// Flux module or `dyad step`, which hangs up to stop the service.
 	starter    *os.File
 	supervised bool
 	light      bool
-	place      settings.Place
+	// lacking says which library kept the binary with every back end from running.
+	lacking string
+	place   settings.Place
 }
 
 func serveCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "serve [DIR]", Short: "Be the node's service, in the foreground", Hidden: true, Args: cobra.MaximumNArgs(1)}
-	given := addOptions(cmd)
-	lifeline := cmd.Flags().Int("lifeline", -1, "the descriptor of the supervising Flux module")
+	given := addOptions(cmd, options)
+	lifeline := cmd.Flags().Int("lifeline", -1, "the descriptor of the supervisor")
 	ready := cmd.Flags().Int("ready", -1, "the descriptor on which to report the start")
-	light := cmd.Flags().Bool("light", false, "do without the C libraries")
+	light := cmd.Flags().Bool("light", false, "do without UCX and Margo")
+	lacking := cmd.Flags().String("lacking", "", "why")
 	newServer := func() *server {
-		s := &server{supervised: *lifeline >= 0, light: *light}
+		s := &server{supervised: *lifeline >= 0, light: *light, lacking: *lacking}
 		if fd := max(*lifeline, *ready); fd >= 0 {
 			s.starter = os.NewFile(uintptr(fd), "starter")
 		}
@@ -112,15 +116,9 @@ func (s *server) run(env settings.Env) (err error) {
 	if err != nil {
 		return err
 	}
-	for key, value := range env {
-		if isLibrarySetting(key) {
-			_ = os.Setenv(key, value)
-		}
-	}
-	if s.place.FluxURI != "" || !s.light && !slices.Equal(config.Modes, settings.Modes{settings.TCP}) {
-		if err := handOver(); err != nil {
-			return fmt.Errorf("cannot run %s: %w", fullBinary(), err)
-		}
+	applyLibrarySettings(env)
+	if err := s.loadLibraries(config.Modes); err != nil {
+		return err
 	}
 	if s.starter != nil {
 		syscall.CloseOnExec(int(s.starter.Fd()))
@@ -140,16 +138,20 @@ func (s *server) run(env settings.Env) (err error) {
 func (s *server) configure(config *service.Config, env settings.Env, verbose bool) (err error) {
 	place := s.place
 	config.Node, config.StateDir, config.Backends, config.ControlMode = place.Node, place.StateDir, backends(place), settings.TCP
-	others := !place.Private
+	others, upstream := !place.Private, env["SLURM_LAUNCH_NODE_IPADDR"]
 	if place.FluxURI != "" {
 		instance, err := inspectFlux(place.FluxURI)
 		if err != nil {
 			return err
 		}
-		config.Node, config.ControlMode, others = cmp.Or(place.Node, strconv.Itoa(instance.rank)), settings.FluxRPC, instance.severalHosts
+		config.Node, config.ControlMode = cmp.Or(place.Node, strconv.Itoa(instance.rank)), settings.FluxRPC
+		others, upstream = instance.severalHosts, instance.upstream
 	}
-	if config.Transport.Host, err = listenAddress(env["DYAD_LISTEN"], others); err != nil {
-		return err
+	if config.Transport.Host, err = listenAddress(env["DYAD_LISTEN"], others, upstream); err != nil {
+		return fmt.Errorf("--listen (DYAD_LISTEN): %w", err)
+	}
+	if others && env["DYAD_LISTEN"] == "" {
+		config.FastInterface = tcp.FastInterface(config.Transport.Host)
 	}
 	if err := prepareDirs(config, env); err != nil {
 		return err
@@ -157,25 +159,29 @@ func (s *server) configure(config *service.Config, env settings.Env, verbose boo
 	if config.Log, err = s.openLog(env, config.Node, verbose); err != nil {
 		return err
 	}
+	if s.lacking != "" {
+		config.Log.Warn().Str(zerolog.ErrorFieldName, s.lacking).Msg("going on without UCX and Margo")
+	}
 	config.Catalog, err = openCatalog(place, config.Transport.Host, config.Log)
 	return err
 }
 
-func listenAddress(listen string, others bool) (host string, err error) {
+func listenAddress(listen string, others bool, upstream string) (host string, err error) {
+	_, network, _ := net.ParseCIDR(listen)
 	switch ip := net.ParseIP(listen); {
 	case ip != nil && !ip.IsUnspecified():
 		host = listen
+	case network != nil:
+		host, err = tcp.AddressIn(network)
 	case listen != "":
-		if host, err = tcp.InterfaceAddress(listen); err != nil {
-			return "", fmt.Errorf("--listen (DYAD_LISTEN): %w", err)
-		}
+		host, err = tcp.InterfaceAddress(listen)
 	case others:
-		host = tcp.OutwardAddress()
+		host = tcp.AddressToward(upstream)
 	}
 	if host == "127.0.0.1" {
 		host = ""
 	}
-	return host, nil
+	return host, err
 }
 
 func openCatalog(place settings.Place, host string, log zerolog.Logger) (catalog.Catalog, error) {
@@ -238,8 +244,7 @@ func lockState(place settings.Place) (*os.File, error) {
 		if lock, err := tryLock(place); lock != nil || err != nil {
 			return lock, err
 		}
-		if conn, err := dialOnce(place); err == nil {
-			conn.Close()
+		if isRunning(place) {
 			return nil, errRunning
 		}
 	}

@@ -1,15 +1,12 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"os"
-	"os/exec"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -20,144 +17,181 @@ import (
 	"dyad/service"
 )
 
+// manner says on which nodes, and how, `dyad start` runs the service.
+type manner struct {
+	here, all, foreground bool
+	launcher              string
+}
+
 func startCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "start [DIR]",
-		Short: "Start the service: on every rank inside Flux, else on this node",
+		Short: "Start the service: on every rank inside Flux, on every node with --all, else on this node",
 		Long: `Starts the service and returns when it is ready. DIR is both the producer and the
 consumer directory, and is created; {node} in a path becomes the node's name.
-Without Flux, run this on each node with DYAD_GROUP naming a directory that all see.`,
+In a batch script of Slurm or PBS, give --all. Without any scheduler, give --launcher,
+or run this on each node with DYAD_GROUP naming a directory that all see.`,
 		Args: cobra.MatchAll(noLooseSwitchValue, cobra.MaximumNArgs(1)),
 	}
-	given := addOptions(cmd)
-	here := cmd.Flags().Bool("here", false, "inside Flux, start this rank only")
+	given := addOptions(cmd, options, mannerOptions)
+	here := cmd.Flags().Bool("here", false, "start this node only")
+	demand := cmd.Flags().String("on-demand", "", "for a program that finds no service: start or join")
+	_ = cmd.Flags().MarkHidden("on-demand")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		env, err := gather(cmd, given, args)
 		if err != nil {
 			return err
 		}
-		return start(env, *here)
+		if *demand != "" {
+			return startOnDemand(env, *demand == "join")
+		} else if cmd.Flags().Changed("settings") {
+			return startForAnother(env)
+		}
+		if *here {
+			// The variables are for the job's own `dyad start`.
+			for _, o := range mannerOptions {
+				env[o.variable] = given[o.variable]
+			}
+		}
+		how, err := parseManner(env, *here)
+		if err != nil {
+			return err
+		}
+		return start(env, how)
 	}
 	return cmd
 }
 
-func start(env settings.Env, here bool) error {
-	config, _, err := parseOptions(env)
-	if err != nil {
+func parseManner(env settings.Env, here bool) (manner, error) {
+	all, allErr := settings.Get(env, "DYAD_START_ALL", settings.Switch)
+	foreground, foregroundErr := settings.Get(env, "DYAD_FOREGROUND", settings.Switch)
+	how := manner{here: here, all: all || env["DYAD_LAUNCHER"] != "", foreground: foreground, launcher: env["DYAD_LAUNCHER"]}
+	if how.all && (here || foreground) {
+		return how, errors.New("--all and --launcher start every node, and --here and --foreground one: give one kind")
+	}
+	return how, cmp.Or(allErr, foregroundErr)
+}
+
+func start(env settings.Env, how manner) error {
+	if _, _, err := parseOptions(env); err != nil {
 		return err
 	}
 	place, err := settings.Locate(env)
 	if err != nil {
 		return err
 	}
-	if place.FluxURI != "" && !built("flux") {
-		return errNoFlux
+	oneNode := how.here || how.foreground
+	if uri := cmp.Or(place.FluxURI, place.RemoteFlux); place.FluxURI != "" || uri != "" && !oneNode && how.launcher == "" {
+		b, err := askBroker(uri)
+		switch {
+		case !built("flux"):
+			return errNoFlux
+		case err != nil:
+			return err
+		case how.launcher != "":
+			return errors.New("inside Flux, `dyad start` reaches every rank by itself: leave out --launcher (DYAD_LAUNCHER), or unset FLUX_URI")
+		case !oneNode:
+			return startEveryRank(b, env)
+		}
+		if place, err = b.localPlace(env); err != nil {
+			return err
+		}
+		env["FLUX_URI"] = place.FluxURI
+	} else if how.all {
+		return launch(env, place, how.launcher)
+	} else if !how.here || env["DYAD_NODE"] == "" {
+		warnOfScheduler(env, place, how.foreground)
 	}
-	if place.FluxURI != "" && !here {
-		delete(env, "DYAD_NODE")
-		return onEveryRank("start", "--here", pack(env))
+	if how.foreground {
+		return becomeService(env)
 	}
-	if err := place.Prepare(); err != nil {
-		return err
-	}
-	if place.FluxURI != "" {
-		err = loadModule(place, env)
-	} else if err = spawnService(place, env); errors.As(err, new(silentDeath)) && len(config.Modes) == 0 {
-		warn("%v; going on with tcp alone", err)
-		err = spawnService(place, env, "--light")
-	}
-	if errors.Is(err, errRunning) {
-		return startedAlready(env, config)
-	}
-	return err
+	return report([]outcome{startHere(env, place)}, nil)
 }
 
-// silentDeath is a service that ended without a word, as when a library that
-// it was built with is missing on this machine.
-type silentDeath struct{ error }
-
-func spawnService(place settings.Place, env settings.Env, flags ...string) error {
-	if conn, err := dialOnce(place); err == nil {
-		conn.Close()
-		return errRunning
+// startForAnother starts this rank for a `dyad start` on another, which puts
+// the rank's name to what is printed.
+func startForAnother(env settings.Env) error {
+	place, err := settings.Locate(env)
+	if err != nil {
+		return err
 	}
+	result := startHere(env, place)
+	for _, warning := range result.Warnings {
+		warn("%s%s", warningMark, warning)
+	}
+	return result.err()
+}
+
+func becomeService(env settings.Env) error {
 	self, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	log, err := appendTo(place.Log())
-	if err != nil {
-		return err
+	if uri := env["FLUX_URI"]; uri != "" {
+		os.Setenv("FLUX_URI", uri)
 	}
-	defer log.Close()
-	report, reporter, err := os.Pipe()
-	if err != nil {
-		return err
-	}
-	defer report.Close()
-	closeInheritedOnExec()
-	child := exec.Command(self, append([]string{"serve", "--ready=3", pack(env)}, flags...)...)
-	child.Env = withoutPreload(os.Environ())
-	child.Stdout, child.Stderr, child.ExtraFiles = log, log, []*os.File{reporter}
-	child.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	err = child.Start()
-	reporter.Close()
-	if err != nil {
-		return err
-	}
-	line, _ := bufio.NewReader(report).ReadString('\n')
-	if line == "ready\n" {
-		return nil
-	}
-	_ = child.Wait()
-	text, failed := strings.CutPrefix(strings.TrimSpace(line), "error: ")
-	switch {
-	case text == errRunning.Error():
-		return errRunning
-	case failed:
-		return errors.New(text)
-	}
-	logged, _ := os.ReadFile(place.Log())
-	lines := strings.Split(strings.TrimSpace(string(logged)), "\n")
-	return silentDeath{fmt.Errorf("the service ended as it started (%s): see %s", lines[len(lines)-1], place.Log())}
+	return syscall.Exec(self, []string{os.Args[0], "serve", pack(env)}, withoutPreload(os.Environ()))
 }
 
-// closeInheritedOnExec keeps the service from holding the caller's pipes open.
-func closeInheritedOnExec() {
-	for _, fd := range openDescriptors() {
-		if fd > 2 {
-			syscall.CloseOnExec(fd)
+func startHere(env settings.Env, place settings.Place) outcome {
+	return startWith(env, place, func(flags ...string) error {
+		if place.FluxURI != "" {
+			return loadModule(place, env, flags...)
 		}
-	}
+		child, err := spawnService(place, env, append(flags, "--ready=3")...)
+		if err == nil {
+			child.lifeline.Close()
+		}
+		return err
+	})
 }
 
-func withoutPreload(environ []string) []string {
-	return slices.DeleteFunc(environ, func(setting string) bool { return strings.HasPrefix(setting, "LD_PRELOAD=") })
+// startWith starts this node's service by calling spawn with flags for `dyad serve`.
+func startWith(env settings.Env, place settings.Place, spawn func(flags ...string) error) (result outcome) {
+	result.Node = place.Node
+	config, _, err := parseOptions(env)
+	if err = cmp.Or(err, place.Prepare()); err != nil {
+		return result.failing(err)
+	}
+	warnings := watchLog(place)
+	if err = spawn(); errors.As(err, new(silentDeath)) && len(config.Modes) == 0 {
+		result.Warnings = append(result.Warnings, fmt.Sprintf("%v; going on without UCX and Margo", err))
+		err = spawn("--light")
+	}
+	if errors.Is(err, errRunning) {
+		var difference string
+		if difference, err = startedAlready(env, config); difference != "" {
+			result.Warnings = append(result.Warnings, difference)
+		}
+	} else if err == nil {
+		result.Warnings = append(result.Warnings, warnings()...)
+	}
+	return result.failing(err)
 }
 
 // startedAlready makes the directories, and checks that the service that is
 // running can do what this one was asked to.
-func startedAlready(env settings.Env, config service.Config) error {
+func startedAlready(env settings.Env, config service.Config) (warning string, err error) {
 	asked := maps.Clone(env)
 	maps.DeleteFunc(asked, func(key, _ string) bool { return strings.HasPrefix(key, "DYAD_PATH_") || key == "DYAD_CACHE_CAPACITY" })
 	conn, err := local.NewConn(asked)
 	if err != nil {
-		return err
+		return "", err
 	}
 	defer conn.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), local.RestartPatience)
 	defer cancel()
 	if _, err := conn.Call(ctx, local.Request{}, nil); err != nil {
-		return fmt.Errorf("%w: %w", errRunning, err)
+		return "", fmt.Errorf("%w: %w", errRunning, err)
 	}
 	config.Node = conn.Service["DYAD_NODE"]
 	if err := prepareDirs(&config, env); err != nil {
-		return err
+		return "", err
 	}
 	producer, consumer := conn.Service["DYAD_PATH_PRODUCER"], conn.Service["DYAD_PATH_CONSUMER"]
 	if cmp.Or(config.Producer, producer) != producer || cmp.Or(config.Consumer, consumer) != consumer {
-		warn("%v, and keeps its settings and its directory (%s): programs can name another in DYAD_PATH_PRODUCER and DYAD_PATH_CONSUMER",
+		warning = fmt.Sprintf("%v, and keeps its settings and its directory (%s): programs can name another in DYAD_PATH_PRODUCER and DYAD_PATH_CONSUMER",
 			errRunning, cmp.Or(producer, consumer, "none"))
 	}
-	return nil
+	return warning, nil
 }

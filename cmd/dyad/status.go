@@ -23,6 +23,9 @@ func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "status", Short: "Show the nodes, their traffic, who waits for what, and unfinished files", Args: cobra.NoArgs}
 	asJSON := cmd.Flags().Bool("json", false, `print {"nodes": [...]}`)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if place, _ := settings.Locate(settings.FromOS()); place.RemoteFlux != "" {
+			return runOnLeader(place.RemoteFlux)
+		}
 		status, err := groupStatus(cmd.Context())
 		if errors.Is(err, fs.ErrNotExist) || err == nil && len(status.Nodes) == 0 {
 			return errors.New("no service is running in this group: start one with `dyad start DIR`")
@@ -53,7 +56,10 @@ func groupStatus(ctx context.Context) (status local.Status, err error) {
 		if !isFull() && askJSON(ctx, env, local.OpStatus, &status) == nil {
 			return status, nil
 		}
-		if err := handOver(); err != nil {
+		if place, err = followToGroup(env, place); err != nil {
+			return status, err
+		}
+		if err := handOver(fluxBinary()); err != nil {
 			return status, err
 		}
 		kvs, err := openFluxCatalog(place.FluxURI, zerolog.Nop())
@@ -74,7 +80,7 @@ func groupStatus(ctx context.Context) (status local.Status, err error) {
 // askJSON asks the node's service, if that answers at once.
 func askJSON(ctx context.Context, env settings.Env, op local.Op, answer any) error {
 	where := settings.Env{}
-	for _, key := range []string{"FLUX_URI", "DYAD_GROUP", "DYAD_NODE", "DYAD_STATE_DIR"} {
+	for _, key := range []string{"FLUX_URI", "DYAD_GROUP", "DYAD_NODE", "DYAD_STATE_DIR", "SLURM_JOB_ID", "PBS_JOBID"} {
 		where[key] = env[key]
 	}
 	conn, err := local.NewConn(where)

@@ -38,15 +38,18 @@ func stopCommand() *cobra.Command {
 		switch {
 		case err != nil:
 			return err
-		case place.FluxURI != "" && !*here:
-			return onEveryRank("stop", "--here")
+		case place.FluxURI+place.RemoteFlux != "" && !*here:
+			return stopEveryRank(cmp.Or(place.FluxURI, place.RemoteFlux))
 		case place.FluxURI != "":
-			_, err := runFlux("module", "remove", "--force", "dyad")
-			return errors.Join(err, stopHere(place))
+			return unloadModule(place)
 		case *here:
 			return stopHere(place)
 		}
-		return stopGroup(cmd.Context(), env, place)
+		// The link that led here goes while the services stop.
+		env["DYAD_GROUP"] = place.Group
+		err = stopGroup(cmd.Context(), env, place)
+		endLaunches(place, err == nil)
+		return err
 	}
 	return cmd
 }

@@ -37,9 +37,6 @@ func (o outlet) namedLike(prefixes ...string) bool {
 // fast tells IP over InfiniBand or Slingshot.
 func (o outlet) fast() bool { return o.namedLike("ib", "hsn", "hsi") }
 
-// OutwardAddress is AddressToward for a machine that knows of no peer.
-func OutwardAddress() string { return AddressToward("") }
-
 // AddressToward picks the address that other machines most surely reach: the
 // one that leads to peer, a host that this one is known to talk to; else that
 // of the host name; else that of the default route; else any with a link.

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"strconv"
 	"strings"
 	"time"
@@ -21,6 +22,9 @@ type Instance struct {
 	Rank, Size int
 	// SeveralHosts says that the brokers are not all on one host.
 	SeveralHosts bool
+	// Upstream is the host at which the broker reaches its parent or, on rank
+	// 0, is reached. It is empty unless the brokers are joined by TCP.
+	Upstream string
 	// Version is that of libflux.
 	Version string
 }
@@ -47,7 +51,16 @@ func Inspect(uri string) (Instance, error) {
 			return Instance{}, fmt.Errorf("inspect the Flux instance: %w", err)
 		}
 	}
-	return Instance{Rank: rank, Size: size, SeveralHosts: severalHosts(hosts), Version: Version()}, nil
+	instance := Instance{Rank: rank, Size: size, SeveralHosts: severalHosts(hosts), Version: Version()}
+	attribute := "tbon.parent-endpoint"
+	if rank == 0 {
+		attribute = "tbon.endpoint"
+	}
+	endpoint, _ := conn.Attribute(ctx, attribute)
+	if address, isTCP := strings.CutPrefix(endpoint, "tcp://"); isTCP {
+		instance.Upstream, _, _ = net.SplitHostPort(address)
+	}
+	return instance, nil
 }
 
 // Number returns a numeric attribute of the local broker.

@@ -11,7 +11,11 @@ typedef struct {
 	uint32_t tag, roles;
 	const char *topic;
 	const void *data;
+#if FLUX_CORE_VERSION_MAJOR == 0 && FLUX_CORE_VERSION_MINOR < 70
+	int size;
+#else
 	size_t size;
+#endif
 } arrival;
 
 static arrival dyad_receive(flux_t *handle) {

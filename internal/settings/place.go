@@ -18,6 +18,11 @@ type Place struct {
 	Group string
 	// Private says that the group is the default one, of this machine alone.
 	Private bool
+	// JobLink is the link that led to Group, if `dyad start --all` left one.
+	JobLink string
+	// RemoteFlux is the URI of an instance whose brokers are on other machines,
+	// unless this machine has a group to use instead.
+	RemoteFlux string
 	// Node is empty inside Flux, unless DYAD_NODE overrides the rank.
 	Node string
 	// StateDir holds the service's socket, ledger and log.
@@ -46,14 +51,43 @@ func Locate(env Env) (Place, error) {
 	if p.base, err = filepath.Abs(cmp.Or(env["DYAD_STATE_DIR"], fmt.Sprintf("/tmp/dyad-%d", os.Getuid()))); err != nil {
 		return p, err
 	}
-	p.Private = env["DYAD_GROUP"] == ""
-	if p.Group, err = RealPath(cmp.Or(env["DYAD_GROUP"], p.base+"/group")); err != nil {
+	if link := p.LinkOfJob(env.JobID()); env["DYAD_GROUP"] == "" && exists(link) {
+		p.JobLink = link
+	}
+	named := cmp.Or(env["DYAD_GROUP"], p.JobLink)
+	p.Private = named == ""
+	if p.Group, err = RealPath(cmp.Or(named, p.base+"/group")); err != nil {
 		return p, fmt.Errorf("DYAD_GROUP: %w", err)
 	}
 	hash := fnv.New64a()
 	hash.Write([]byte(p.Group))
 	p.StateDir = fmt.Sprintf("%s/%016x-%s", p.base, hash.Sum64(), p.Node)
+	if uri := env["FLUX_URI"]; uri != "" && p.Private && !exists(p.Socket()) {
+		p.RemoteFlux = uri
+	}
 	return p, nil
+}
+
+func exists(path string) bool { return syscall.Access(path, syscall.F_OK) == nil }
+
+// JobID names the allocation of Slurm or PBS that a process is in, if any.
+func (e Env) JobID() string { return cmp.Or(e["SLURM_JOB_ID"], e["PBS_JOBID"]) }
+
+// Base is the directory of all this machine's state directories, outside Flux.
+func (p Place) Base() string { return p.base }
+
+// LinkOfJob is where a link leads a job's programs to its group directory.
+func (p Place) LinkOfJob(id string) string {
+	if id == "" {
+		return p.base + "/job"
+	}
+	return p.base + "/job-" + id
+}
+
+// Borrowed reports whether StateDir is a link to that of another Flux broker.
+func (p Place) Borrowed() bool {
+	_, err := os.Readlink(p.StateDir)
+	return p.FluxURI != "" && err == nil
 }
 
 // Socket is the path of the service's socket.
@@ -64,6 +98,9 @@ func (p Place) Log() string { return p.StateDir + "/log" }
 
 // Prepare creates the state directory, and refuses one that others control.
 func (p Place) Prepare() error {
+	if p.Borrowed() {
+		os.Remove(p.StateDir)
+	}
 	if err := os.MkdirAll(p.StateDir, 0o700); err != nil {
 		return fmt.Errorf("cannot make the service's state directory (DYAD_STATE_DIR moves it): %w", err)
 	}

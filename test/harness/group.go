@@ -181,8 +181,8 @@ func shortTempDir(t testing.TB, parent string) string {
 
 func cleanEnviron() (env []string) {
 	for _, setting := range os.Environ() {
-		if !strings.HasPrefix(setting, "DYAD_") && !strings.HasPrefix(setting, "FLUX_") &&
-			!strings.HasPrefix(setting, "LD_PRELOAD=") {
+		prefix, _, _ := strings.Cut(setting, "_")
+		if !slices.Contains([]string{"DYAD", "FLUX", "SLURM", "PBS"}, prefix) && !strings.HasPrefix(setting, "LD_PRELOAD=") {
 			env = append(env, setting)
 		}
 	}

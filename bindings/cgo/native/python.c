@@ -136,8 +136,9 @@ DYAD_DLL_EXPORTED dyad_rc_t dyad_py_status(dyad_ctx_t *ctx, char **json)
     if (!client)
         return dyad_fail(DYAD_RC_NOCTX, EINVAL, "not initialised, or finalized already");
     const struct dyad_stub *stub = &client->stub;
-    char settings[sizeof "FLUX_URI=" + sizeof stub->flux_uri + sizeof stub->settings];
+    char settings[sizeof "FLUX_URI=" + sizeof "SLURM_JOB_ID=" + sizeof *stub];
     int length = sprintf(settings, "FLUX_URI=%s", stub->flux_uri) + 1;
+    length += sprintf(settings + length, "SLURM_JOB_ID=%s", stub->job) + 1;
     memcpy(settings + length, stub->settings, stub->settings_length);
     length += (int)stub->settings_length;
     dyad_client_release(client);

@@ -66,6 +66,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 def prefix() -> Path:
     """Return the installed tree, or Python environment, that holds this package."""
     here = Path(__file__).absolute()
+    # An editable install runs from the checkout, with the tree that make built there.
+    if here.parent.match("bindings/python/pydyad") and (here.parents[3] / "build/lib/libdyad.so").exists():
+        return here.parents[3] / "build"
     for parent in (*here.resolve().parents, *here.parents):
         if (parent / "lib/libdyad.so").exists():
             return parent
