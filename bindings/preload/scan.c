@@ -81,7 +81,8 @@ static int glob_with(__typeof__(&glob) next, const char *pattern, int flags,
     found->gl_closedir = glob_close;
     found->gl_stat = glob_stat;
     found->gl_lstat = glob_lstat;
-    int result = next(pattern, flags | GLOB_ALTDIRFUNC, on_error, found);
+    /* The versions differ only with this flag, where the old one ignores gl_lstat. */
+    int result = NEXT_NEW(glob)(pattern, flags | GLOB_ALTDIRFUNC, on_error, found);
     found->gl_flags &= ~GLOB_ALTDIRFUNC;
     return result;
 }

@@ -1,0 +1,49 @@
+package systems
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"dyad/test/harness"
+)
+
+// inGuest runs a command on Linux 6.1 with a verbs device. It sees the tree,
+// the source and dir.
+func inGuest(t *testing.T, dir string, args ...string) string {
+	t.Helper()
+	if os.Getenv("GUEST_CACHE") == "" {
+		t.Skip("GUEST_CACHE names no directory to download the guest's kernel to")
+	}
+	shares := strings.Join([]string{harness.Source(t), harness.Path(t), dir}, ":")
+	path := "PATH=" + harness.Path(t, "bin") + ":/usr/local/bin:/usr/sbin:/usr/bin"
+	return inRig(t, "guest.sh", append([]string{"env", path}, args...)...).With("GUEST_SHARE=" + shares).Within(5 * rigTime).OK()
+}
+
+func TestVerbs(t *testing.T) {
+	var modes []string
+	for _, mode := range []string{"ucx", "margo:ofi+verbs"} {
+		if t.Run("built "+mode, func(t *testing.T) { harness.NeedMode(t, mode); modes = append(modes, mode) }); t.Failed() {
+			return
+		}
+	}
+	if len(modes) == 0 {
+		t.Skip("no library for verbs is built in")
+	}
+	t.Log(inGuest(t, t.TempDir(), append([]string{"bash", script(t, "verbs.sh"), "auto"}, modes...)...))
+}
+
+func TestLinux61(t *testing.T) {
+	writer := staticWriter(t)
+	inGuest(t, filepath.Dir(writer), "bash", script(t, "old-kernel.sh"), writer)
+}
+
+// Only cgroups make Slurm kill what a step leaves behind, as it does on clusters.
+func TestTheReadmesJobUnderSlurmWithCgroups(t *testing.T) {
+	needSlurm(t)
+	dir := t.TempDir()
+	output := inGuest(t, dir, "PROCTRACK=cgroup", harness.Source(t, "test/rigs/slurm-cluster.sh"), "bash", script(t, "slurm-cgroup.sh"),
+		example(t, dir, "README.md", "A job under Slurm"))
+	t.Log(output)
+}
