@@ -29,7 +29,7 @@ func BenchmarkSuite(b *testing.B) { dtltest.BenchmarkRMA(b, Backend(), networks.
 func TestSuiteOverRDMA(t *testing.T) {
 	ports, _ := rdma.Ports()
 	if len(ports) == 0 {
-		t.Skip("this machine has no RDMA port; test/systems runs this in a guest that has")
+		t.Skip("this machine has no RDMA port; test/rigs/guest.sh makes one that has")
 	}
 	dtltest.RunRMA(t, Backend(), dtltest.Network{Name: "verbs", Config: dtl.Config{Device: ports[0], FastOnly: true, NoSharedMemory: true}})
 }

@@ -46,6 +46,27 @@ func TestSpellingsOfOneGroupAgree(t *testing.T) {
 	}
 }
 
+func TestAJobsLinkLeadsToItsGroup(t *testing.T) {
+	base, group := realTempDir(t), realTempDir(t)
+	must(t, os.Symlink(group, base+"/job-7"))
+	must(t, os.Symlink(group+"/gone", base+"/job-8"))
+	for _, c := range []struct {
+		env  Env
+		want string
+	}{
+		{Env{"SLURM_JOB_ID": "7"}, group},
+		{Env{"PBS_JOBID": "7"}, group},
+		{Env{"SLURM_JOB_ID": "7", "DYAD_GROUP": "/no-such-group"}, "/no-such-group"},
+		{Env{"SLURM_JOB_ID": "8"}, base + "/group"},
+		{Env{}, base + "/group"},
+	} {
+		c.env["DYAD_STATE_DIR"] = base
+		if place := locate(t, c.env); place.Group != c.want || place.Private != (c.want == base+"/group") {
+			t.Errorf("%v gave %+v", c.env, place)
+		}
+	}
+}
+
 func TestBadNodeNames(t *testing.T) {
 	for _, node := range []string{"a/b", "..", "a\nb", strings.Repeat("n", 101)} {
 		if _, err := Locate(Env{"DYAD_NODE": node}); err == nil || !strings.Contains(err.Error(), "DYAD_NODE") {

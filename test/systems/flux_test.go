@@ -36,6 +36,7 @@ func TestNodesAnnounceAnAddressThatPeersReach(t *testing.T) {
 		"leads nowhere":    nil,
 		"has no link":      {"CARRIER=down"},
 		"is a cut-off ib0": {"FIRST=ib0"},
+		"is a working ib0": {"FIRST=ib0", "CARRIER=joined"},
 	} {
 		t.Run("the first interface "+name, func(t *testing.T) {
 			onFluxHosts(t, t.TempDir(), "bash", script(t, "flux-hosts.sh")).With(first...).OK()

@@ -1,6 +1,6 @@
 # In an instance of three ranks, of which only rank 0 has started.
 . "$(dirname "$0")/checks.sh"
-broker() { env -u FLUX_URI FLUX_FAKE_HOSTNAME="h$1" flux broker --config-path="$PWD/flux.toml" -Sbroker.quorum=1 -Stbon.topo=kary:0 "${@:2}"; }
+broker() { env -u FLUX_URI flux broker -Shostname="h$1" --config-path="$PWD/flux.toml" -Sbroker.quorum=1 -Stbon.topo=kary:0 "${@:2}"; }
 if [ -z "${FLUX_URI:-}" ]; then
 	# Only an instance from a configuration file starts without all its ranks.
 	flux keygen cert
@@ -27,4 +27,4 @@ same "the modes" "$(column mode)" 'tcp tcp tcp'
 same "the directories" "$(column producer)" "$PWD/0 $PWD/1 $PWD/2"
 flux overlay disconnect 2
 says 0 'dyad: node 2 (*): the broker is down*' dyad stop
-says 1 '*no service is running*' flux exec -r 1 dyad ls
+says 0 '*no service is running*' flux exec -r 1 sh -c '! dyad ls'
