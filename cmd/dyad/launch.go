@@ -227,7 +227,6 @@ func (p *launchProgress) outcomes() (outcomes []outcome) {
 		}
 		outcomes = append(outcomes, r.outcome)
 	}
-	slices.SortFunc(outcomes, func(a, b outcome) int { return cmp.Compare(a.Node, b.Node) })
 	return outcomes
 }
 

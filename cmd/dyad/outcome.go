@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -38,37 +39,59 @@ func (o outcome) err() error {
 	return errors.New(o.Error)
 }
 
+// cause is a line that some nodes said.
+type cause struct {
+	text  string
+	nodes []string
+	// varies says that text is the first node's, and the others' have other numbers.
+	varies bool
+}
+
+// Lines that differ only in numbers, as of ranks and addresses, have one cause.
+var number = regexp.MustCompile(`\d+`)
+
 // report prints one line for each cause, with the nodes that had it, and fails
 // if any node did. describe, if not nil, gives a node's name in full.
 func report(outcomes []outcome, describe func(node string) string) (err error) {
-	var texts []string
-	nodes := map[string][]string{}
+	slices.SortStableFunc(outcomes, func(a, b outcome) int { return cmp.Or(len(a.Node)-len(b.Node), cmp.Compare(a.Node, b.Node)) })
+	var causes []*cause
+	byShape := map[string]*cause{}
+	add := func(node, text string) {
+		shape := number.ReplaceAllString(text, "")
+		if byShape[shape] == nil {
+			byShape[shape] = &cause{text: text}
+			causes = append(causes, byShape[shape])
+		}
+		c := byShape[shape]
+		c.nodes, c.varies = append(c.nodes, node), c.varies || text != c.text
+	}
 	for _, o := range outcomes {
 		if o.Error != "" {
+			add(o.Node, o.Error)
 			err = exitStatus(1)
 		}
-		for _, text := range append(o.Warnings, o.Error) {
-			if text != "" && nodes[text] == nil {
-				texts = append(texts, text)
-			}
-			if !slices.Contains(nodes[text], o.Node) && text != "" {
-				nodes[text] = append(nodes[text], o.Node)
-			}
+	}
+	for _, o := range outcomes {
+		for _, warning := range o.Warnings {
+			add(o.Node, warning)
 		}
 	}
 	const mostLines = 8
-	for _, text := range texts[:min(len(texts), mostLines)] {
-		warn("%s: %s", nameNodes(nodes[text], describe), text)
+	for _, c := range causes[:min(len(causes), mostLines)] {
+		who := nameNodes(slices.Compact(c.nodes), describe)
+		if c.varies {
+			who += ", in the words of the first"
+		}
+		warn("%s: %s", who, c.text)
 	}
-	if len(texts) > mostLines {
-		warn("and %d more lines like these, which the nodes' logs have", len(texts)-mostLines)
+	if len(causes) > mostLines {
+		warn("and %d more causes, which the nodes' logs have", len(causes)-mostLines)
 	}
 	return err
 }
 
 func nameNodes(nodes []string, describe func(string) string) string {
 	const mostNames = 4
-	slices.SortFunc(nodes, func(a, b string) int { return cmp.Or(len(a)-len(b), cmp.Compare(a, b)) })
 	var names []string
 	for _, node := range nodes[:min(len(nodes), mostNames)] {
 		if node == "" {

@@ -49,7 +49,7 @@ func onEveryRank(b broker, ifDown string, args ...string) ([]outcome, error) {
 	if explained {
 		err = nil
 	}
-	return slices.SortedFunc(maps.Values(ranks), func(a, b outcome) int { return cmp.Compare(a.Node, b.Node) }), err
+	return slices.Collect(maps.Values(ranks)), err
 }
 
 func startEveryRank(b broker, env settings.Env) error {

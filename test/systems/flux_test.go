@@ -24,6 +24,7 @@ func onFluxHosts(t *testing.T, dir string, args ...string) *harness.Cmd {
 }
 
 func TestTheManualsJobsOnThreeFluxHosts(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	readme := example(t, dir, "README.md", "A job under Flux")
 	whole := example(t, dir, "docs/clusters.md", "Flux")
@@ -32,6 +33,7 @@ func TestTheManualsJobsOnThreeFluxHosts(t *testing.T) {
 }
 
 func TestNodesAnnounceAnAddressThatPeersReach(t *testing.T) {
+	t.Parallel()
 	for name, first := range map[string][]string{
 		"leads nowhere":    nil,
 		"has no link":      {"CARRIER=down"},
@@ -58,6 +60,7 @@ func TestARankThatFailsIsNamedAndTheOthersWork(t *testing.T) {
 }
 
 func TestNestedInstancesAndProxiesJoinTheGroup(t *testing.T) {
+	t.Parallel()
 	g := harness.New(t, harness.Options{Catalog: harness.Flux})
 	a, b := g.Nodes[0], g.Nodes[1]
 	a.Dyad("start", g.Dir+"/node{node}/data").OK()

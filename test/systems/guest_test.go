@@ -22,11 +22,14 @@ func inGuest(t *testing.T, dir string, args ...string) string {
 }
 
 func TestVerbs(t *testing.T) {
+	t.Parallel()
 	var modes []string
 	for _, mode := range []string{"ucx", "margo:ofi+verbs"} {
-		if t.Run("built "+mode, func(t *testing.T) { harness.NeedMode(t, mode); modes = append(modes, mode) }); t.Failed() {
-			return
-		}
+		// A subtest that skips reports the mode that is left out.
+		t.Run("has "+mode, func(t *testing.T) {
+			harness.NeedMode(t, mode)
+			modes = append(modes, mode)
+		})
 	}
 	if len(modes) == 0 {
 		t.Skip("no library for verbs is built in")
@@ -35,12 +38,14 @@ func TestVerbs(t *testing.T) {
 }
 
 func TestLinux61(t *testing.T) {
+	t.Parallel()
 	writer := staticWriter(t)
 	inGuest(t, filepath.Dir(writer), "bash", script(t, "old-kernel.sh"), writer)
 }
 
 // Only cgroups make Slurm kill what a step leaves behind, as it does on clusters.
 func TestTheReadmesJobUnderSlurmWithCgroups(t *testing.T) {
+	t.Parallel()
 	needSlurm(t)
 	dir := t.TempDir()
 	output := inGuest(t, dir, "PROCTRACK=cgroup", harness.Source(t, "test/rigs/slurm-cluster.sh"), "bash", script(t, "slurm-cgroup.sh"),

@@ -24,12 +24,14 @@ func needSlurm(t *testing.T) {
 const sbatch = `sbatch --quiet --wait --output=out "$@" "$0"; status=$?; cat out; exit $status`
 
 func TestSlurm(t *testing.T) {
+	t.Parallel()
 	needSlurm(t)
 	inRig(t, "slurm-cluster.sh", "sh", "-c", sbatch, script(t, "slurm.sh"), "--nodes=3", "--ntasks=12").
 		With("CHECKS="+script(t, "checks.sh"), "PREFIX="+harness.Path(t)).In(t.TempDir()).OK()
 }
 
 func TestTheManualsJobsUnderSlurm(t *testing.T) {
+	t.Parallel()
 	needSlurm(t)
 	for _, heading := range []string{"Slurm", "Flux under Slurm"} {
 		t.Run(heading, func(t *testing.T) {
