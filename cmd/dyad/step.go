@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -22,7 +23,7 @@ const reportSuffix = ".report"
 func stepCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "step LAUNCH-DIR", Short: "Keep this node's service running", Hidden: true, Args: cobra.ExactArgs(1)}
 	packed := cmd.Flags().String("settings", "", "what `dyad start` was given, packed")
-	stateDir := cmd.Flags().String("state-dir", "", "the DYAD_STATE_DIR of `dyad start`")
+	stateDir := cmd.Flags().String("state-dir", "", "the state directory of `dyad start`")
 	job := cmd.Flags().String("job", "", "the job to link the group to")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		// A launcher may pass on all of the starter's variables, or none.
@@ -67,21 +68,23 @@ func (s *step) run(ctx context.Context) {
 	// Schedulers send these to every task, to warn a job of its end.
 	signal.Ignore(syscall.SIGUSR1, syscall.SIGUSR2)
 	for _, id := range s.jobs {
-		isNew, err := linkJob(s.place, id)
-		if err != nil {
+		if _, err := linkJob(s.place, id); err != nil {
 			_ = s.tell(outcome{Node: s.place.Node}.failing(err), true)
 			return
-		} else if isNew && id == "" {
-			defer func() {
-				if s.service.Cmd != nil {
-					os.Remove(s.place.LinkOfJob(""))
-				}
-			}()
 		}
 	}
+	defer s.unlink()
 	_ = s.tell(startWith(s.env, s.place, s.spawn), true)
 	if s.service.Cmd != nil {
 		s.keep(ending)
+	}
+}
+
+// unlink removes a link that no job's ID confines, and that would so mislead
+// later programs. Where the launch began, `dyad stop` still needs it.
+func (s *step) unlink() {
+	if _, began := launcherOf(s.launchDir); slices.Contains(s.jobs, "") && !began && !isRunning(s.place) {
+		os.Remove(s.place.LinkOfJob(""))
 	}
 }
 

@@ -26,7 +26,7 @@ const sbatch = `sbatch --quiet --wait --output=out "$@" "$0"; status=$?; cat out
 func TestSlurm(t *testing.T) {
 	t.Parallel()
 	needSlurm(t)
-	inRig(t, "slurm-cluster.sh", "sh", "-c", sbatch, script(t, "slurm.sh"), "--nodes=3", "--ntasks=12").
+	inRig(t, "slurm-cluster.sh", "sh", "-c", sbatch, script(t, "slurm.sh"), "--nodes=3", "--ntasks=12", "--mem-per-cpu=250").
 		With("CHECKS="+script(t, "checks.sh"), "PREFIX="+harness.Path(t)).In(t.TempDir()).OK()
 }
 
@@ -44,6 +44,19 @@ func TestTheManualsJobsUnderSlurm(t *testing.T) {
 			equal(t, "the output", output, "42\n42\n")
 		})
 	}
+}
+
+func TestSallocOnALoginNode(t *testing.T) {
+	t.Parallel()
+	needSlurm(t)
+	const session = `dyad start --all /dev/shm/job
+		srun -N1 -n1 dyad run -- sh -c 'echo 42 > /dev/shm/job/f'
+		srun -n2 dyad run -- cat /dev/shm/job/f
+		dyad status | grep -c '^n[12] '
+		dyad stop
+		squeue --noheader --steps`
+	output := inRig(t, "slurm-cluster.sh", "salloc", "--quiet", "--nodes=2", "--cpus-per-task=4", "--mem=1000", "sh", "-ec", session).OK()
+	equal(t, "the output", output, "42\n42\n2\n")
 }
 
 // alone is a node with no scheduler and no variable but DYAD_STATE_DIR.
