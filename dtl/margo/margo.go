@@ -38,7 +38,8 @@ func Backend() dtl.Backend {
 		Describe: func() (string, []string) {
 			var major, minor, patch C.uint
 			C.HG_Version_get(&major, &minor, &patch)
-			return fmt.Sprintf("%s with Mercury %d.%d.%d", C.MARGO_VERSION, major, minor, patch), protocols()
+			return fmt.Sprintf("%d.%d.%d with Mercury %d.%d.%d", C.MARGO_VERSION_MAJOR, C.MARGO_VERSION_MINOR, C.MARGO_VERSION_PATCH,
+				major, minor, patch), protocols()
 		},
 	}
 }
