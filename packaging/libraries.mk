@@ -1,6 +1,7 @@
 # The libraries behind the back ends, and the oldest release of each that works.
+# UCX 1.12 aborts when a peer in shared memory dies.
 OLDEST_flux-core := 0.55.0
-OLDEST_ucx       := 1.12
+OLDEST_ucx       := 1.13
 OLDEST_margo     := 0.20.0
 OLDEST_mercury   := 2.3.1
 LIBRARIES := flux-core ucx margo mercury

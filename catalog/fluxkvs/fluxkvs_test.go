@@ -46,7 +46,7 @@ func bounded(t testing.TB) context.Context {
 // Rank 0 has no node here, and rank 3 reaches it through rank 1.
 func TestContract(t *testing.T) {
 	catalogtest.Run(t, func(t *testing.T) func(int) catalog.Catalog {
-		instance := fluxtest.Start(t, catalogtest.Nodes+1, "-Stbon.topo=kary:2")
+		instance := fluxtest.Start(t, catalogtest.Nodes+1, "-o,-Stbon.topo=kary:2")
 		return func(node int) catalog.Catalog { return join(t, instance, node+1) }
 	})
 }

@@ -30,9 +30,14 @@ func onEveryRank(b broker, ifDown string, args ...string) ([]outcome, error) {
 	ranks, explained := map[string]outcome{}, false
 	for line := range strings.Lines(output) {
 		if match := rankFailure.FindStringSubmatch(line); match != nil {
-			result := outcome{Node: match[1], Error: "cannot run " + match[2] + ": install DYAD where every node sees it"}
-			if strings.HasSuffix(match[2], "No route to host") {
-				result = outcome{Node: match[1], Warnings: []string{ifDown}}
+			result := outcome{Node: match[1]}
+			switch {
+			case strings.HasSuffix(match[2], "No route to host"):
+				result.Warnings = []string{ifDown}
+			case strings.HasSuffix(match[2], "not allowed on rank 0"):
+				result.Error = "this Flux takes commands for rank 0 only from there: run this on rank 0"
+			default:
+				result.Error = "cannot run " + match[2] + ": install DYAD where every node sees it"
 			}
 			ranks[match[1]], explained = result, true
 		} else if match := rankOutput.FindStringSubmatch(line); match != nil {
