@@ -14,6 +14,7 @@
 package dtltest
 
 import (
+	"os"
 	"slices"
 	"testing"
 	"time"
@@ -26,11 +27,16 @@ import (
 const (
 	// longTimeout is for cases in which no deadline should pass.
 	longTimeout = 60 * time.Second
-	// shortTimeout is for cases that wait for a deadline.
-	shortTimeout = time.Second
 	// hang is how long anything may take on a loaded machine.
 	hang = 30 * time.Second
 )
+
+// shortTimeout is for cases that wait for a deadline. An emulated device may
+// take longer than that to connect, so DYAD_TEST_DEADLINE can raise it.
+var shortTimeout = func() time.Duration {
+	named, _ := time.ParseDuration(os.Getenv("DYAD_TEST_DEADLINE"))
+	return max(named, time.Second)
+}()
 
 // Run tests a back end in one configuration. With -short it makes fewer
 // fetches in the test for leaks.

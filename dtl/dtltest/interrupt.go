@@ -77,7 +77,7 @@ func (s *suite) stalledDst(t *testing.T) {
 
 // slowDst takes longer than the Timeout, but never stops for that long.
 func (s *suite) slowDst(t *testing.T) {
-	const timeout = 2 * shortTimeout
+	timeout := 2 * shortTimeout
 	p := s.pair(t, timeout)
 	start := time.Now()
 	err := fetch(p.consumer, p.owner.Addr(), order{Length: large}, func(written int64) error {
