@@ -74,9 +74,10 @@ install: all
 test: all $(TESTS)
 	$(GO_TEST) ./...
 
-# test/ drives built programs, in which the race detector sees nothing.
+# test/ drives built programs, in which the race detector sees nothing. Of the
+# spinning variants, which cannot overlap, one for each library is enough.
 test-race: all
-	$(GO_TEST) -race $$($(GO) list -tags '$(TAGS)' ./... | grep -v '^dyad/test/')
+	$(GO_TEST) -race -short -skip 'TestSuite/(pull|tcp-push)-spin' $$($(GO) list -tags '$(TAGS)' ./... | grep -v '^dyad/test/')
 
 lint: $(LINTS)
 	golangci-lint run --build-tags '$(TAG_LIST)' ./...

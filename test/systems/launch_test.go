@@ -33,6 +33,11 @@ func TestSlurm(t *testing.T) {
 func TestTheManualsJobsUnderSlurm(t *testing.T) {
 	t.Parallel()
 	needSlurm(t)
+	t.Run("README", func(t *testing.T) {
+		dir := t.TempDir()
+		job := example(t, dir, "README.md", "A job under Slurm")
+		equal(t, "the output", inRig(t, "slurm-cluster.sh", "salloc", "--quiet", "--nodes=2", job).OK(), "42\n")
+	})
 	for _, heading := range []string{"Slurm", "Flux under Slurm"} {
 		t.Run(heading, func(t *testing.T) {
 			dir := t.TempDir()

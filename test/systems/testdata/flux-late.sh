@@ -12,9 +12,11 @@ if [ -z "${FLUX_URI:-}" ]; then
 	broker 0 bash "$0"
 	exit
 fi
+# A broker takes commands before it has finished starting.
+is_up() { flux exec -r "$1" flux uptime 2>/dev/null | grep -q ' run '; }
 join() {
 	broker "$1" &
-	eventually flux exec -r "$1" true 2>/dev/null
+	eventually is_up "$1"
 }
 says 0 'dyad: nodes 1 (*), 2 (*): the broker is down*' dyad start -m tcp "$PWD/{node}"
 dyad run -- sh -c 'echo 42 > 0/f'
