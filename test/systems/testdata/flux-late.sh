@@ -8,6 +8,9 @@ if [ -z "${FLUX_URI:-}" ]; then
 		[bootstrap]
 		curve_cert = "$PWD/cert"
 		hosts = [{ host = "h0", bind = "ipc://$PWD/tbon", connect = "ipc://$PWD/tbon" }, { host = "h[1-2]" }]
+		[resource]
+		noverify = true
+		config = [{ hosts = "h[0-2]", cores = "0" }]
 	CONF
 	broker 0 bash "$0"
 	exit
