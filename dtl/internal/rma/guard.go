@@ -27,16 +27,17 @@ func guard(fabric Fabric, timeout time.Duration) *guarded {
 	return &guarded{Fabric: fabric, limit: timeout + max(timeout/2, 2*time.Second)}
 }
 
-// run waits for work. Before work touches anything of the caller's it must
-// call claim, which fails if the caller has left, and otherwise keeps it there.
-func (g *guarded) run(ctx context.Context, work func(claim func() bool) error) error {
+// run starts work in calls and waits for it. Before work touches anything of the
+// caller's it must call claim, which fails if the caller has left, and otherwise
+// keeps it there.
+func (g *guarded) run(ctx context.Context, calls *sync.WaitGroup, work func(claim func() bool) error) error {
 	if g.stuck.Load() > 0 {
 		return ErrStuck
 	}
 	var decided atomic.Bool
 	claim := func() bool { return decided.CompareAndSwap(false, true) }
 	done := make(chan error, 1)
-	g.calls.Go(func() { done <- work(claim) })
+	calls.Go(func() { done <- work(claim) })
 	result, err := Await(ctx, g.limit, done)
 	switch {
 	case err == nil:
@@ -65,7 +66,7 @@ func (g *guarded) countStuck(done <-chan error) {
 
 // Call keeps message until the library returns, so it must not be reused.
 func (g *guarded) Call(ctx context.Context, peer string, message []byte, use func([]byte) error) error {
-	return g.run(ctx, func(claim func() bool) error {
+	return g.run(ctx, &g.calls, func(claim func() bool) error {
 		return g.Fabric.Call(ctx, peer, message, func(answer []byte) error {
 			if !claim() {
 				return nil
@@ -75,12 +76,13 @@ func (g *guarded) Call(ctx context.Context, peer string, message []byte, use fun
 	})
 }
 
-func (g *guarded) Get(ctx context.Context, peer string, key []byte, into Buffer, n int) error {
-	return g.run(ctx, func(func() bool) error { return g.Fabric.Get(ctx, peer, key, into, n) })
+// Get may leave the library with into, so wait for users before retiring it.
+func (g *guarded) Get(ctx context.Context, users *sync.WaitGroup, peer string, key []byte, into Buffer, n int) error {
+	return g.run(ctx, users, func(func() bool) error { return g.Fabric.Get(ctx, peer, key, into, n) })
 }
 
 func (g *guarded) Register(size int) (buffer Buffer, err error) {
-	err = g.run(context.Background(), func(claim func() bool) error {
+	err = g.run(context.Background(), &g.calls, func(claim func() bool) error {
 		made, err := g.Fabric.Register(size)
 		if claim() {
 			buffer = made

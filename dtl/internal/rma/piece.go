@@ -2,6 +2,7 @@ package rma
 
 import (
 	"bytes"
+	"sync"
 
 	"dyad/dtl"
 )
@@ -14,6 +15,8 @@ type piece struct {
 	// Once done, there is either a full buffer or an error.
 	buffer Buffer
 	err    error
+	// users are the library's calls that were given the buffer.
+	users sync.WaitGroup
 }
 
 // start moves a piece in the background. It outlives a cancelled Fetch,
@@ -37,8 +40,11 @@ func (d *download) start(at int64, n int, buffer Buffer) *piece {
 		case settled:
 			d.fetching.give(buffer)
 		default:
-			// This calls the library, which the reader must not wait for.
-			defer d.fetching.retire(buffer)
+			// Deferred, because the reader must not wait for the library.
+			defer func() {
+				p.users.Wait()
+				d.fetching.retire(buffer)
+			}()
 		}
 		close(p.done)
 	})
@@ -63,7 +69,7 @@ func (d *download) pull(p *piece, buffer Buffer) (settled bool, err error) {
 	if err != nil {
 		return true, err
 	}
-	if err := d.fabric.Get(d.ctx, d.peer, key, buffer, p.n); err != nil {
+	if err := d.fabric.Get(d.ctx, &p.users, d.peer, key, buffer, p.n); err != nil {
 		return false, err
 	}
 	return true, d.call(d.ctx, message{code: opReturn, at: p.at}, succeeded)
