@@ -13,7 +13,11 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-const variantVariable = "DYAD_DTLTEST_VARIANT"
+const (
+	variantVariable = "DYAD_DTLTEST_VARIANT"
+	// poisonFreed has glibc overwrite freed memory, so that a use of it fails every time.
+	poisonFreed = "GLIBC_TUNABLES=glibc.malloc.perturb=165:glibc.malloc.tcache_count=0"
+)
 
 var thorough = flag.Bool("thorough", false, "run every case with spinning transports too, and one variant at a time")
 
@@ -72,7 +76,7 @@ func runApart(t *testing.T) {
 		pattern += "/" + strings.Join(asked[strings.Count(pattern, "/")+1:], "/")
 	}
 	cmd := exec.CommandContext(t.Context(), self, "-test.v", "-test.run="+pattern, "-test.short="+strconv.FormatBool(testing.Short()))
-	cmd.Env = append(os.Environ(), variantVariable+"="+t.Name())
+	cmd.Env = append(os.Environ(), variantVariable+"="+t.Name(), poisonFreed)
 	output, err := cmd.CombinedOutput()
 	t.Logf("\n%s", output)
 	if err != nil || !strings.Contains(string(output), "--- PASS: "+t.Name()) {

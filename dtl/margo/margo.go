@@ -72,6 +72,7 @@ type fabric struct {
 	lastID  uint64
 	waiting map[uint64]chan *C.event
 	buffers map[*buffer]struct{}
+	freed   bool // instance is gone
 }
 
 func check(doing string, status C.hg_return_t) error {
@@ -206,7 +207,14 @@ func (f *fabric) Addr() string { return f.addr }
 // can be taken for answers when two nodes call each other.
 func (f *fabric) MaxAnswer() int { return f.maxAnswer }
 
-func (f *fabric) Held() int { return int(C.instance_underway(f.instance)) }
+func (f *fabric) Held() int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.freed {
+		return 0
+	}
+	return int(C.instance_underway(f.instance))
+}
 
 func (f *fabric) Close() error {
 	C.instance_stop(f.instance)
@@ -237,6 +245,9 @@ func (f *fabric) Close() error {
 	for b := range f.buffers {
 		C.margo_bulk_free(b.bulk)
 	}
+	f.mu.Lock()
+	f.freed = true
+	f.mu.Unlock()
 	C.instance_close(f.instance)
 	f.unlock()
 	for b := range f.buffers {
