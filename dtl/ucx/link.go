@@ -6,11 +6,22 @@ package ucx
 import "C"
 
 import (
+	"hash/maphash"
+	"math"
 	"strings"
 	"sync/atomic"
 
 	"dyad/dtl/internal/rma"
 )
+
+const (
+	// maxPaired is the last of its endpoints to one peer that UCX pairs.
+	maxPaired = math.MaxUint16
+	// maxSkips bounds the endpoints that one operation makes to catch up.
+	maxSkips = 16
+)
+
+var addressSeed = maphash.MakeSeed()
 
 // link is an endpoint.
 type link struct {
@@ -35,15 +46,27 @@ func (f *fabric) dial(addr string) (*link, error) {
 	defer C.free(packed)
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	serial := f.nextSerial(addr)
 	var ep C.ucp_ep_h
 	if err := check("reach the peer", C.worker_connect(f.worker, packed, &ep)); err != nil {
 		return nil, err
 	}
-	f.lastID++
 	lanes := describeEndpoint(ep)
-	l := &link{addr: addr, ep: ep, serial: f.lastID, tcp: onlyTCP(lanes), sysv: strings.Contains(lanes, ":sysv/")}
+	l := &link{addr: addr, ep: ep, serial: serial, tcp: onlyTCP(lanes), sysv: strings.Contains(lanes, ":sysv/")}
 	f.byEndpoint[ep] = l
 	return l, nil
+}
+
+// nextSerial counts, on RDMA, the endpoints made to a peer, as UCX does.
+// Elsewhere it gives a number far past maxPaired.
+func (f *fabric) nextSerial(addr string) uint64 {
+	if !f.rdma {
+		f.lastID++
+		return f.lastID
+	}
+	peer := maphash.String(addressSeed, addr)
+	f.dials[peer]++
+	return f.dials[peer]
 }
 
 // destination is a peer, with the serial of its link if it is the caller.
@@ -52,16 +75,25 @@ type destination struct {
 	serial uint64
 }
 
-// acquire replaces a link whose partner the peer has replaced: the two may
-// share a connection, which the peer has closed.
+// acquire replaces a link that shares its connection with one that the peer has closed.
 func (f *fabric) acquire(to destination) (*rma.Peer[*link], error) {
-	for {
+	for skips := 0; ; skips++ {
 		p, err := f.links.Acquire(to.addr)
-		if err != nil || p.Endpoint.partner.CompareAndSwap(0, to.serial) || to.serial <= p.Endpoint.partner.Load() {
+		if err != nil || skips == maxSkips || !p.Endpoint.outdated(to.serial) {
 			return p, err
 		}
 		f.links.Release(p, true)
 	}
+}
+
+// outdated takes the serial of the link that the peer has called on.
+func (l *link) outdated(theirs uint64) bool {
+	if !l.tcp && max(l.serial, theirs) <= maxPaired {
+		// On RDMA, UCX joins our nth endpoint to the peer's nth, even if that is
+		// closed. One side may have missed some, so the lower count catches up.
+		return l.serial < theirs
+	}
+	return !l.partner.CompareAndSwap(0, theirs) && theirs > l.partner.Load()
 }
 
 func (f *fabric) hangUp(l *link) {

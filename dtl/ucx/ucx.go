@@ -38,6 +38,7 @@ type fabric struct {
 	config  dtl.Config
 	receive func(rma.Inbound)
 	unlock  func() // gives back the locked memory
+	rdma    bool   // it has such a device
 	self    address
 	addr    string
 	sender  []byte           // addr, for frames
@@ -54,6 +55,7 @@ type fabric struct {
 	worker     *C.worker
 	head       []byte // of the message being sent
 	lastID     uint64
+	dials      map[uint64]uint64 // by the hash of the peer's address
 	operations map[uint64]*operation
 	byEndpoint map[C.ucp_ep_h]*link
 	buffers    map[uint64]*buffer // by the number that starts the key
@@ -87,6 +89,8 @@ func open(config dtl.Config, receive func(rma.Inbound)) (*fabric, error) {
 		config: config, receive: receive, context: ucp, unlock: unlock,
 		worker:     (*C.worker)(C.malloc(C.sizeof_worker)),
 		lastID:     rand.Uint64() >> 1,
+		rdma:       slices.ContainsFunc(networks, device.rdma),
+		dials:      map[uint64]uint64{},
 		operations: map[uint64]*operation{},
 		byEndpoint: map[C.ucp_ep_h]*link{},
 		buffers:    map[uint64]*buffer{},

@@ -2,6 +2,7 @@ package systems
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -35,6 +36,21 @@ func TestVerbs(t *testing.T) {
 		t.Skip("no library for verbs is built in")
 	}
 	t.Log(inGuest(t, t.TempDir(), append([]string{"bash", script(t, "verbs.sh"), "auto"}, modes...)...))
+}
+
+// Only on RDMA does UCX pair endpoints, so this test of dtl/ucx needs the guest.
+func TestUCXReconnectsOverVerbs(t *testing.T) {
+	t.Parallel()
+	harness.NeedMode(t, "ucx")
+	dir := t.TempDir()
+	binary := filepath.Join(dir, "ucx.test")
+	if output, err := exec.Command("go", "test", "-c", "-tags=ucx", "-o", binary, "dyad/dtl/ucx").CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	const name = "TestPeersRecoverAfterAMissedConnection"
+	if output := inGuest(t, dir, binary, "-test.v", "-test.run", name); !strings.Contains(output, "PASS: "+name+"/verbs/") {
+		t.Errorf("it did not run on verbs: %s", output)
+	}
 }
 
 func needHeavy(t *testing.T) {
