@@ -10,6 +10,7 @@ import (
 	"math"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"dyad/dtl/internal/rma"
 )
@@ -33,6 +34,8 @@ type link struct {
 	partner atomic.Uint64 // the serial of the peer's link, once it has called
 	failure atomic.Pointer[error]
 	backlog int // operations that UCX has not finished; guarded by fabric.mu
+
+	handshake *handshake // nil if there was none to wait for
 }
 
 func (l *link) failed() bool { return l.failure.Load() != nil }
@@ -46,6 +49,7 @@ func (f *fabric) dial(addr string) (*link, error) {
 	defer C.free(packed)
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.endHandshakes((*handshake).stale)
 	serial := f.nextSerial(addr)
 	var ep C.ucp_ep_h
 	if err := check("reach the peer", C.worker_connect(f.worker, packed, &ep)); err != nil {
@@ -54,6 +58,9 @@ func (f *fabric) dial(addr string) (*link, error) {
 	lanes := describeEndpoint(ep)
 	l := &link{addr: addr, ep: ep, serial: serial, tcp: onlyTCP(lanes), sysv: strings.Contains(lanes, ":sysv/")}
 	f.byEndpoint[ep] = l
+	if f.rdma && !l.tcp {
+		f.watchHandshake(l)
+	}
 	return l, nil
 }
 
@@ -99,6 +106,14 @@ func (l *link) outdated(theirs uint64) bool {
 func (f *fabric) hangUp(l *link) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if l.handshake.underway() {
+		l.handshake.givenUp = time.Now()
+		return
+	}
+	f.disconnect(l)
+}
+
+func (f *fabric) disconnect(l *link) {
 	delete(f.byEndpoint, l.ep)
 	f.dropKeys(func(key *remoteKey) bool { return key.link == l })
 	C.worker_disconnect(f.worker, l.ep)

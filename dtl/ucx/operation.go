@@ -8,6 +8,7 @@ import "C"
 import (
 	"context"
 	"errors"
+	"time"
 	"unsafe"
 
 	"dyad/dtl/internal/rma"
@@ -54,13 +55,19 @@ func (f *fabric) perform(ctx context.Context, to destination, answered bool, sta
 	if err != nil {
 		return outcome{err: err}
 	}
+	patience, err := p.Endpoint.handshake.await(ctx, f.config.Patience())
+	if err != nil {
+		// By its own age, since each caller may leave before the deadline.
+		f.links.Release(p, time.Since(p.Endpoint.handshake.began) >= f.config.Patience())
+		return outcome{err: err}
+	}
 	op := &operation{link: p.Endpoint, answered: answered}
 	done, err := f.begin(op, start)
 	if done == nil {
 		f.links.Release(p, err != nil)
 		return outcome{err: err}
 	}
-	result, err := rma.Await(ctx, f.config.Patience(), done)
+	result, err := rma.Await(ctx, patience, done)
 	broken := result.err != nil
 	if err != nil {
 		f.mu.Lock()

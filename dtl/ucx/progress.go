@@ -86,6 +86,14 @@ func (f *fabric) poll() (moved, asleep bool) {
 }
 
 func (f *fabric) completed(id uint64, status C.ucs_status_t) {
+	if h := f.handshakes[id]; h != nil {
+		if status != C.UCS_OK {
+			f.fail(h.link, check("reach the peer", status))
+		} else {
+			f.endHandshake(id)
+		}
+		return
+	}
 	op := f.operations[id]
 	if op == nil {
 		return
@@ -100,6 +108,7 @@ func (f *fabric) completed(id uint64, status C.ucs_status_t) {
 
 func (f *fabric) fail(l *link, err error) {
 	l.failure.Store(&err)
+	f.endHandshakes(func(h *handshake) bool { return h.link == l })
 	for _, op := range f.operations {
 		if op.link == l {
 			f.settle(op, outcome{err: err})

@@ -57,6 +57,7 @@ type fabric struct {
 	lastID     uint64
 	dials      map[uint64]uint64 // by the hash of the peer's address
 	operations map[uint64]*operation
+	handshakes map[uint64]*handshake // that have not ended, by the id of their flush
 	byEndpoint map[C.ucp_ep_h]*link
 	buffers    map[uint64]*buffer // by the number that starts the key
 	retired    []*buffer
@@ -92,6 +93,7 @@ func open(config dtl.Config, receive func(rma.Inbound)) (*fabric, error) {
 		rdma:       slices.ContainsFunc(networks, device.rdma),
 		dials:      map[uint64]uint64{},
 		operations: map[uint64]*operation{},
+		handshakes: map[uint64]*handshake{},
 		byEndpoint: map[C.ucp_ep_h]*link{},
 		buffers:    map[uint64]*buffer{},
 	}
@@ -164,14 +166,25 @@ func (f *fabric) Close() error {
 	}
 	f.running.Wait()
 	f.links.Close()
-	for deadline := time.Now().Add(time.Second); ; time.Sleep(100 * time.Microsecond) {
-		f.poll()
-		if f.worker.underway == 0 || time.Now().After(deadline) {
-			break
-		}
+	f.finish()
+	if len(f.handshakes) > 0 {
+		f.mu.Lock()
+		f.endHandshakes(func(*handshake) bool { return true })
+		f.mu.Unlock()
+		f.finish()
 	}
 	f.destroy()
 	return nil
+}
+
+// finish gives UCX a second to complete what is under way.
+func (f *fabric) finish() {
+	for deadline := time.Now().Add(time.Second); ; time.Sleep(100 * time.Microsecond) {
+		f.poll()
+		if f.worker.underway == 0 || time.Now().After(deadline) {
+			return
+		}
+	}
 }
 
 // destroy frees the buffers after the worker, which is what writes to them.

@@ -181,6 +181,14 @@ ucs_status_t worker_send(worker *w, ucp_ep_h ep, uint64_t id, const void *head, 
     return started(e);
 }
 
+ucs_status_t worker_flush(worker *w, ucp_ep_h ep, uint64_t id) {
+    event *e = new_event(w, EVENT_DONE, id, 0);
+    if (!e) return UCS_ERR_NO_MEMORY;
+    ucp_request_param_t param = completing(e);
+    add_step(e, ucp_ep_flush_nbx(ep, &param));
+    return started(e);
+}
+
 ucs_status_t worker_transfer(worker *w, ucp_ep_h ep, uint64_t id, int put, void *local, size_t length,
                              uint64_t remote, ucp_rkey_h rkey) {
     event *e = new_event(w, EVENT_DONE, id, 0);

@@ -47,6 +47,7 @@ void worker_disconnect(worker *w, ucp_ep_h ep);
  * bytes. A put is done when the bytes are in the peer's memory. */
 ucs_status_t worker_send(worker *w, ucp_ep_h ep, uint64_t id, const void *head, size_t head_length,
                          const unsigned char *body, size_t body_length);
+ucs_status_t worker_flush(worker *w, ucp_ep_h ep, uint64_t id);
 ucs_status_t worker_transfer(worker *w, ucp_ep_h ep, uint64_t id, int put, void *local, size_t length,
                              uint64_t remote, ucp_rkey_h rkey);
 

@@ -38,7 +38,7 @@ func TestVerbs(t *testing.T) {
 	t.Log(inGuest(t, t.TempDir(), append([]string{"bash", script(t, "verbs.sh"), "auto"}, modes...)...))
 }
 
-// Only on RDMA does UCX pair endpoints, so this test of dtl/ucx needs the guest.
+// Only on RDMA does UCX pair endpoints, so these tests of dtl/ucx need the guest.
 func TestUCXReconnectsOverVerbs(t *testing.T) {
 	t.Parallel()
 	harness.NeedMode(t, "ucx")
@@ -47,9 +47,12 @@ func TestUCXReconnectsOverVerbs(t *testing.T) {
 	if output, err := exec.Command("go", "test", "-c", "-tags=ucx", "-o", binary, "dyad/dtl/ucx").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
-	const name = "TestPeersRecoverAfterAMissedConnection"
-	if output := inGuest(t, dir, binary, "-test.v", "-test.run", name); !strings.Contains(output, "PASS: "+name+"/verbs/") {
-		t.Errorf("it did not run on verbs: %s", output)
+	names := []string{"TestPeersRecoverAfterAMissedConnection", "TestHangingUpWhileBothSidesConnect"}
+	output := inGuest(t, dir, binary, "-test.v", "-test.run", strings.Join(names, "|"))
+	for _, name := range names {
+		if !strings.Contains(output, "PASS: "+name+"/verbs") {
+			t.Errorf("%s did not run on verbs: %s", name, output)
+		}
 	}
 }
 
