@@ -41,7 +41,7 @@ func built(tag string) bool {
 		return slices.Contains(linkedTags(), tag)
 	}
 	_, err := os.Stat(fullBinary())
-	return err == nil && slices.Contains(strings.Split(fullTags, ","), tag)
+	return !errors.Is(err, os.ErrNotExist) && slices.Contains(strings.Split(fullTags, ","), tag)
 }
 
 // linkedTags lists the back ends of this binary.

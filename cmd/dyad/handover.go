@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -27,7 +28,7 @@ func fluxBinary() string {
 // handOver runs the same command line, with more flags, in a binary that links
 // C libraries. It returns nil if this is such a binary, or if there is none.
 func handOver(binary string, flags ...string) error {
-	if _, err := os.Stat(binary); isFull() || fullTags == "" || err != nil {
+	if _, err := os.Stat(binary); isFull() || fullTags == "" || errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
 	if err := checkLibraries(binary); err != nil {

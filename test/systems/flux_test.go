@@ -113,7 +113,8 @@ func TestAGuestOfAnotherUsersInstanceIsTold(t *testing.T) {
 	g := harness.New(t, harness.Options{Catalog: harness.Flux, Nodes: 1})
 	a := g.Nodes[0]
 	guest := []string{harness.NeedProgram(t, "setpriv"), "--reuid=65534", "--regid=65534", "--clear-groups", harness.Path(t, "bin/dyad")}
-	if a.Command(append(guest, "version")...).In("/").Run().Status != 0 {
+	// setpriv itself still has root's rights when it starts a program.
+	if a.Command(append(guest[:4:4], "test", "-x", guest[4])...).In("/").Run().Status != 0 {
 		t.Skip("other users cannot run this tree")
 	}
 	a.Command("sh", "-ec", `echo access.allow-guest-user=true | flux config load; chmod a+x "$0" "$0/flux"`, g.Dir).OK()

@@ -64,3 +64,19 @@ func TestMakeLeavesOutALibraryThatIsTooOld(t *testing.T) {
 		}
 	}
 }
+
+func TestAnUnreadablePartOfTheTreeIsNamed(t *testing.T) {
+	needRoot(t)
+	harness.NeedMode(t, "ucx")
+	tree, err := os.MkdirTemp("", "dyad-tree")
+	must(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(tree) })
+	a := harness.New(t, harness.Options{Nodes: 1}).Nodes[0]
+	a.Command("sh", "-ec", `cd "$0"; mkdir bin; mkdir -m 700 libexec; mkdir -m 777 home; cp "$1" bin; chmod a+rx . bin bin/dyad`,
+		tree, harness.Path(t, "bin/dyad")).OK()
+	home := filepath.Join(tree, "home")
+	result := a.Command(harness.NeedProgram(t, "setpriv"), "--reuid=65534", "--regid=65534", "--clear-groups",
+		"env", "-i", "HOME="+home, "DYAD_STATE_DIR="+home+"/state",
+		filepath.Join(tree, "bin/dyad"), "start", "-m", "ucx", filepath.Join(home, "data")).In("/").Run()
+	oneLine(t, result, 1, "libexec/dyad/dyad-full", "permission denied")
+}
