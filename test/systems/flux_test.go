@@ -112,14 +112,14 @@ func TestAGuestOfAnotherUsersInstanceIsTold(t *testing.T) {
 	needRoot(t)
 	g := harness.New(t, harness.Options{Catalog: harness.Flux, Nodes: 1})
 	a := g.Nodes[0]
-	guest := []string{harness.NeedProgram(t, "setpriv"), "--reuid=65534", "--regid=65534", "--clear-groups", harness.Path(t, "bin/dyad")}
+	dyad := harness.Path(t, "bin/dyad")
 	// setpriv itself still has root's rights when it starts a program.
-	if a.Command(append(guest[:4:4], "test", "-x", guest[4])...).In("/").Run().Status != 0 {
+	if a.Command(asNobody(t, "test", "-x", dyad)...).In("/").Run().Status != 0 {
 		t.Skip("other users cannot run this tree")
 	}
 	a.Command("sh", "-ec", `echo access.allow-guest-user=true | flux config load; chmod a+x "$0" "$0/flux"`, g.Dir).OK()
 	for _, args := range [][]string{{"start", "/dev/shm/unused"}, {"stop"}, {"status"}, {"run", "true"}} {
-		oneLine(t, a.Command(append(guest, args...)...).In("/").Run(), 1, "belongs to user 0", "flux batch")
+		oneLine(t, a.Command(append(asNobody(t, dyad), args...)...).In("/").Run(), 1, "belongs to user 0", "flux batch")
 	}
 }
 

@@ -75,8 +75,7 @@ func TestAnUnreadablePartOfTheTreeIsNamed(t *testing.T) {
 	a.Command("sh", "-ec", `cd "$0"; mkdir bin; mkdir -m 700 libexec; mkdir -m 777 home; cp "$1" bin; chmod a+rx . bin bin/dyad`,
 		tree, harness.Path(t, "bin/dyad")).OK()
 	home := filepath.Join(tree, "home")
-	result := a.Command(harness.NeedProgram(t, "setpriv"), "--reuid=65534", "--regid=65534", "--clear-groups",
-		"env", "-i", "HOME="+home, "DYAD_STATE_DIR="+home+"/state",
-		filepath.Join(tree, "bin/dyad"), "start", "-m", "ucx", filepath.Join(home, "data")).In("/").Run()
+	result := a.Command(asNobody(t, "env", "-i", "HOME="+home, "DYAD_STATE_DIR="+home+"/state",
+		filepath.Join(tree, "bin/dyad"), "start", "-m", "ucx", filepath.Join(home, "data"))...).In("/").Run()
 	oneLine(t, result, 1, "libexec/dyad/dyad-full", "permission denied")
 }

@@ -84,3 +84,9 @@ func pass(t *testing.T, from, to *harness.Node, name string) {
 	t.Helper()
 	to.Consume(name, from.Produce(name, 100_000, 1))
 }
+
+// asNobody gives the command line that runs args as an unprivileged user.
+func asNobody(t *testing.T, args ...string) []string {
+	t.Helper()
+	return append([]string{harness.NeedProgram(t, "setpriv"), "--reuid=65534", "--regid=65534", "--clear-groups"}, args...)
+}
