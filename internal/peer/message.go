@@ -58,6 +58,8 @@ type Request struct {
 	From           string
 	Namespace      string
 	Name           string
+	// ID names, in the logs of both nodes, the program's request that this serves.
+	ID uint64
 }
 
 // Append adds the encoded request to b.
@@ -70,7 +72,7 @@ func (r *Request) Append(b []byte) []byte {
 // ParseRequest decodes a request.
 func ParseRequest(message []byte) (Request, error) {
 	in := wire.NewReader(message)
-	r := Request{Op(in.Byte()), Flags(in.Byte()), in.Word(), int64(in.Number()), int64(in.Number()), in.Text(), in.Text(), in.Text()}
+	r := Request{Op(in.Byte()), Flags(in.Byte()), in.Word(), int64(in.Number()), int64(in.Number()), in.Text(), in.Text(), in.Text(), 0}
 	if in.Err() != nil || in.More() || r.Op < Check || r.Op > Expect || r.Offset < 0 || r.Length < 0 || r.Offset+r.Length < 0 {
 		return Request{}, wire.ErrMalformed
 	}

@@ -22,7 +22,7 @@ const (
 )
 
 func TestVersion1Messages(t *testing.T) {
-	want := Request{Get, AsOwner | MayRedirect, 0x0102030405060708, 300, 5, "n1", "s", "a/\xff"}
+	want := Request{Get, AsOwner | MayRedirect, 0x0102030405060708, 300, 5, "n1", "s", "a/\xff", 0}
 	if got, err := ParseRequest([]byte(version1Request)); got != want || err != nil || string(want.Append(nil)) != version1Request {
 		t.Errorf("read %+v, %v and wrote %q", got, err, want.Append(nil))
 	}
