@@ -122,7 +122,7 @@ func (d *Download) over(ctx context.Context, links []Link, flags Flags) error {
 	for i, err := range errs {
 		if err == nil {
 			sound = append(sound, links[i])
-		} else if !linkFailed(err) {
+		} else if !LinkFailed(err) {
 			return err
 		}
 	}

@@ -2,7 +2,6 @@ package peer
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -161,18 +160,3 @@ func (r *Router) moved() {
 		r.Transport.Log.Warn().Err(err).Msg("cannot announce a rail's new address")
 	}
 }
-
-// Card returns this node's card.
-func (r *Router) Card() []byte {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	card := r.self
-	for _, up := range r.running {
-		card.Offers = append(card.Offers, up.Offer)
-	}
-	text, _ := json.Marshal(card)
-	return text
-}
-
-// Announce puts this node's card in the roster.
-func (r *Router) Announce(ctx context.Context) error { return r.Roster.Announce(ctx, r.Node, r.Card()) }

@@ -50,8 +50,8 @@ func (r Refusal) Error() string {
 		Busy: "it is still fetching the file"}[r.Status] + string(r.Text)
 }
 
-// linkFailed tells a failure of the way to a peer from an answer that came.
-func linkFailed(err error) bool {
+// LinkFailed tells a failure of the way to a peer from an answer that came.
+func LinkFailed(err error) bool {
 	return err != nil && !errors.As(err, new(Refusal)) && !errors.As(err, new(*SinkError)) && !errors.Is(err, ErrDamaged)
 }
 
@@ -71,7 +71,7 @@ func (r *Router) Use(ctx context.Context, node string, modes settings.Modes, siz
 	}
 	for i, route := range routes {
 		failure := work(route)
-		if !linkFailed(failure) {
+		if !LinkFailed(failure) {
 			if failure == nil && size > 0 {
 				r.inUse.Store(&route.Mode)
 			}
