@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"os"
 	"path"
 	"strings"
 	"syscall"
@@ -13,9 +12,6 @@ import (
 	"dyad/internal/local"
 	"dyad/internal/settings"
 )
-
-// maxLinks is the kernel's limit on the links in one path.
-const maxLinks = 40
 
 // errAgain says that the path has gained a link, and must be resolved again.
 var errAgain = errors.New("the path has changed")
@@ -31,7 +27,7 @@ type request struct {
 // callAt resolves name and makes the call, again whenever the service has put
 // a published link on the path. It returns the path that was used.
 func (c *Client) callAt(ctx context.Context, name string, req request) (resolved string, err error) {
-	for range maxLinks {
+	for range settings.MaxLinks {
 		if req.Path, err = c.resolve(name, req.producing, req.keepLink); err != nil {
 			return "", err
 		}
@@ -65,7 +61,7 @@ func (c *Client) resolve(name string, producing, keepLink bool) (string, error) 
 	case path.IsAbs(name):
 		home = "/"
 	}
-	resolved, err := followLinks(home, name, keepLink)
+	resolved, err := settings.FollowLinks(home+"/"+name, keepLink)
 	if err != nil {
 		return "", err
 	}
@@ -76,28 +72,6 @@ func (c *Client) resolve(name string, producing, keepLink bool) (string, error) 
 		return resolved, nil
 	}
 	return "", ErrUnmanaged
-}
-
-// followLinks differs from filepath.EvalSymlinks in keeping what does not
-// exist: a link's target may be published but not here.
-func followLinks(resolved, rest string, keepLast bool) (string, error) {
-	for links := 0; rest != ""; {
-		var component string
-		component, rest, _ = strings.Cut(rest, "/")
-		next := path.Join(resolved, component)
-		target, err := os.Readlink(next)
-		if err != nil || keepLast && rest == "" {
-			resolved = next
-			continue
-		}
-		if links++; links > maxLinks {
-			return "", syscall.ELOOP
-		}
-		if rest = target + "/" + rest; path.IsAbs(target) {
-			resolved = "/"
-		}
-	}
-	return resolved, nil
 }
 
 // nameOf returns the name of a resolved path.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -127,31 +126,4 @@ func Namespace(text string) (string, error) {
 		return "", fmt.Errorf("%q is not a name of up to 200 printable bytes", text)
 	}
 	return text, nil
-}
-
-// RealPath makes a path absolute and follows its links as far as they exist.
-func RealPath(path string) (string, error) {
-	if !filepath.IsAbs(path) {
-		cwd, err := os.Getwd()
-		if err != nil {
-			return "", err
-		}
-		// Joining would remove "..", which must come after the links before it.
-		path = cwd + "/" + path
-	}
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		return resolved, nil
-	}
-	parent, base := filepath.Split(strings.TrimRight(path, "/"))
-	parent, err := RealPath(parent)
-	return filepath.Join(parent, base), err
-}
-
-// Below returns the name of path in dir, which is empty for dir itself.
-func Below(dir, path string) (name string, ok bool) {
-	rest, ok := strings.CutPrefix(path, dir)
-	if dir == "" || !ok || rest != "" && rest[0] != '/' {
-		return "", false
-	}
-	return strings.TrimPrefix(rest, "/"), true
 }

@@ -2,7 +2,6 @@ package settings
 
 import (
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -87,32 +86,6 @@ func realTempDir(t *testing.T) string {
 	dir, err := filepath.EvalSymlinks(t.TempDir())
 	must(t, err)
 	return dir
-}
-
-func TestRealPath(t *testing.T) {
-	dir := realTempDir(t)
-	must(t, os.MkdirAll(dir+"/a/b", 0o700))
-	must(t, os.Symlink("a/b", dir+"/link"))
-	t.Chdir(dir)
-	for path, want := range map[string]string{".": "", "a//b/": "/a/b", "link": "/a/b", "link/..": "/a",
-		"link/new/deeper/": "/a/b/new/deeper", "link/../new": "/a/new", dir + "/./new": "/new"} {
-		if got, err := RealPath(path); err != nil || got != dir+want {
-			t.Errorf("%q gave %q, %v; want %q", path, got, err, dir+want)
-		}
-	}
-}
-
-func TestBelow(t *testing.T) {
-	for path, want := range map[string]string{"/d": "", "/d/f": "f", "/d/a/b": "a/b"} {
-		if name, ok := Below("/d", path); !ok || name != want {
-			t.Errorf("%q gave %q, %v", path, name, ok)
-		}
-	}
-	for _, pair := range [][2]string{{"/d", "/d2/f"}, {"/d", "/"}, {"", "/d"}} {
-		if name, ok := Below(pair[0], pair[1]); ok {
-			t.Errorf("%q gave the name %q", pair, name)
-		}
-	}
 }
 
 func FuzzValues(f *testing.F) {
