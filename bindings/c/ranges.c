@@ -62,7 +62,8 @@ dyad_rc_t dyad_free_metadata(dyad_metadata_t **mdata)
     return DYAD_RC_OK;
 }
 
-/* LOCATE knows nothing of the rules for waiting, so another request applies them. */
+/* LOCATE waits always or never. To wait only where open or stat would, this first
+ * sends a READ of no bytes or a STAT. */
 static dyad_rc_t wait_by_the_rules(struct dyad_client *client, struct dyad_request *request,
                                    const char *fname, bool as_open)
 {
@@ -70,8 +71,8 @@ static dyad_rc_t wait_by_the_rules(struct dyad_client *client, struct dyad_reque
         return DYAD_RC_OK;
     request->call = (struct dyad_call){.op = as_open ? DYAD_OP_READ : DYAD_OP_STAT};
     dyad_rc_t rc = dyad_send_at(client, request, fname);
-    if (rc == DYAD_RC_OK && request->call.outcome & DYAD_OUTCOME_GHOST)
-        syscall(SYS_close, request->call.ghost);
+    if (rc == DYAD_RC_OK && request->call.outcome & DYAD_OUTCOME_PLACEHOLDER)
+        syscall(SYS_close, request->call.placeholder);
     return rc == DYAD_RC_BADFIO && errno == EISDIR ? DYAD_RC_OK : rc;
 }
 

@@ -3,7 +3,7 @@
 
 int ask(struct answer *answer, enum dyad_op op, uint32_t flags, int dirfd, const char *path,
         bool follow) {
-    struct dyad_call call = {.op = op, .flags = flags, .ghost = -1};
+    struct dyad_call call = {.op = op, .flags = flags, .placeholder = -1};
     int error = 0;
     answer->path[0] = 0;
     if (is_active() && path)
@@ -12,7 +12,7 @@ int ask(struct answer *answer, enum dyad_op op, uint32_t flags, int dirfd, const
     /* A new managed directory may reuse the inode of one that was not. */
     if (answer->managed) forget_directories();
     answer->outcome = call.outcome;
-    answer->ghost = call.ghost;
+    answer->placeholder = call.placeholder;
     if (error && !answer->managed) answer->path[0] = 0;
     return answer->managed ? error : 0;
 }
@@ -20,8 +20,8 @@ int ask(struct answer *answer, enum dyad_op op, uint32_t flags, int dirfd, const
 int prepare_name(struct answer *answer, int dirfd, const char *path, bool *published_elsewhere) {
     int error = ask(answer, DYAD_OP_STAT, DYAD_FLAG_NO_WAIT, dirfd, path, false);
     forget_directories(); /* the name may be a link that is about to go */
-    *published_elsewhere = answer->ghost >= 0;
-    if (answer->ghost >= 0) SYS(close, answer->ghost);
+    *published_elsewhere = answer->placeholder >= 0;
+    if (answer->placeholder >= 0) SYS(close, answer->placeholder);
     return error == ENOENT ? 0 : error;
 }
 

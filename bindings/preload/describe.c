@@ -1,4 +1,4 @@
-/* Makes a describing call on a file or on its ghost. */
+/* Makes a describing call on a file or on its placeholder. */
 #include "describe.h"
 
 NOINLINE static long describe_managed(struct subject subject, describer *call,
@@ -11,11 +11,13 @@ NOINLINE static long describe_managed(struct subject subject, describer *call,
         int error = ask(&answer, DYAD_OP_STAT, 0, subject.dirfd, subject.path, subject.follow);
         if (error) return fail(error);
         errno = saved;
-        if (answer.ghost >= 0) {
+        if (answer.placeholder >= 0) {
             char link[DYAD_FD_LINK_MAX];
-            struct subject ghost = {AT_FDCWD, dyad_fd_link(answer.ghost, link), true, true, answer.path};
-            result = dyad_path_wants_directory(subject.path) ? fail(ENOTDIR) : call(&ghost, query);
-            SYS(close, answer.ghost);
+            struct subject placeholder = {AT_FDCWD, dyad_fd_link(answer.placeholder, link), true,
+                                          true, answer.path};
+            result = dyad_path_wants_directory(subject.path) ? fail(ENOTDIR)
+                                                             : call(&placeholder, query);
+            SYS(close, answer.placeholder);
             return result;
         }
         result = call(&subject, query);

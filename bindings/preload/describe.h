@@ -1,5 +1,5 @@
 /* Calls that describe a file. None moves its bytes: for one that is not here,
- * the service lends a stand-in, a ghost, with the same size, mode and time. */
+ * the service lends a placeholder: an empty sparse file with the same size, mode and time. */
 #ifndef DYAD_PRELOAD_DESCRIBE_H
 #define DYAD_PRELOAD_DESCRIBE_H
 
@@ -9,7 +9,7 @@
 struct subject {
     int dirfd;
     const char *path;
-    bool follow, is_ghost;
+    bool follow, is_placeholder;
     const char *resolved;
 };
 
@@ -25,9 +25,9 @@ typedef long describer(const struct subject *, const struct query *);
 
 long describe_path(int dirfd, const char *path, bool follow, describer *call, struct query query);
 
-/* A ghost is reached through a link in /proc. */
+/* A placeholder is reached through a link in /proc. */
 static inline int flags_for(const struct subject *subject, int flags) {
-    return subject->is_ghost ? flags & ~AT_SYMLINK_NOFOLLOW : flags;
+    return subject->is_placeholder ? flags & ~AT_SYMLINK_NOFOLLOW : flags;
 }
 
 #endif

@@ -3,7 +3,7 @@
 
 #include "writers.h"
 
-/* Stands in a record that is being filled, and equals no file. */
+/* Marks a record that is being filled. No real file has this ID. */
 enum { CLAIMED = LEAVING };
 
 struct range {

@@ -102,11 +102,11 @@ static int prepare_target(struct answer *target, int dirfd, const char *path, un
     return S_ISDIR(status.st_mode) && target->managed ? prepare_source(target, dirfd, path) : 0;
 }
 
-/* Until the service hears of such a rename, it would take the file for one that
- * is in the way of the published version. */
+/* Registers as a writer of a rename's published target. Otherwise the service,
+ * until it hears of the rename, would set the new file aside as untracked. */
 static bool replaces_file(const struct answer *source, const struct answer *target) {
     struct stat status;
-    return target->managed && (target->outcome & (DYAD_OUTCOME_PUBLISHED | DYAD_OUTCOME_GHOST)) &&
+    return target->managed && (target->outcome & (DYAD_OUTCOME_PUBLISHED | DYAD_OUTCOME_PLACEHOLDER)) &&
            strcmp(source->path, target->path) != 0 &&
            !SYS(newfstatat, AT_FDCWD, source->path, &status, AT_SYMLINK_NOFOLLOW) && !S_ISDIR(status.st_mode);
 }

@@ -22,7 +22,7 @@ void start_open(void) {
 
 static bool needs_mode(int flags) { return flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE; }
 
-/* openat2 rejects the stray flags that open ignores. */
+/* openat2 rejects the unknown flags that open ignores. */
 static bool suits_openat2(int flags) {
     enum {
         FOR_PATHS = O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC,

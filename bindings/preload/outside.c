@@ -1,4 +1,4 @@
-/* Tells cheaply that a path is none of our business, as nearly all are. */
+/* Tells cheaply that a path is not managed, which is true of nearly all. */
 #include "preload.h"
 
 bool has_linkless_open(void) {

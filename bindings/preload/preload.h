@@ -113,7 +113,7 @@ void forget_descriptor(int fd);
 struct answer {
     bool managed;
     unsigned outcome;
-    int ghost; /* stands for a file that is not here, or is -1 */
+    int placeholder; /* stands for a file that is not here, or is -1 */
     char path[DYAD_PATH_MAX];
 };
 

@@ -34,7 +34,7 @@ EXPORT int euidaccess(const char *path, int mode) {
 ALIAS(eaccess, euidaccess);
 
 static long call_readlink(const struct subject *s, const struct query *q) {
-    return s->is_ghost ? fail(EINVAL) : NEXT(readlinkat)(s->dirfd, s->path, q->buffer, q->size);
+    return s->is_placeholder ? fail(EINVAL) : NEXT(readlinkat)(s->dirfd, s->path, q->buffer, q->size);
 }
 
 static ssize_t read_link_at(int dirfd, const char *path, char *target, size_t size) {
@@ -64,7 +64,7 @@ EXPORT ssize_t __readlinkat_chk(int dirfd, const char *path, char *target, size_
 
 static long call_realpath(const struct subject *s, const struct query *q) {
     char **real = q->buffer, *given = *real;
-    char *found = !s->is_ghost ? NEXT_NEW(realpath)(s->path, given)
+    char *found = !s->is_placeholder ? NEXT_NEW(realpath)(s->path, given)
                   : given      ? strcpy(given, s->resolved)
                                : strdup(s->resolved);
     if (found) *real = found;

@@ -1,14 +1,15 @@
 /* Asking the kernel where a relative path starts, or where its links lead, costs
- * more than the open, so a burst of calls asks once. Our own moves end a burst.
- * It is too short for the program to have another process make one meanwhile. */
+ * more than the open, so the answer is cached for one short interval, a burst.
+ * This process's own chdir or rename empties the cache. A burst is too short for
+ * the program to have another process rename a directory meanwhile. */
 #include <time.h>
 
 #include "writers.h"
 
 enum { BURST_SHIFT = 17 /* 131 microseconds */, ENTRIES = 8, LONGEST_PATH = 496 };
 
-/* Readers check that `edition` is even and stays the same. A writer that finds
- * it odd does without. */
+/* A sequence lock: readers check that `edition` is even and stays the same. A
+ * writer that finds it odd leaves its result uncached. */
 struct entry {
     _Atomic unsigned edition;
     unsigned size;

@@ -2,7 +2,7 @@
 #include "describe.h"
 #include "listing.h"
 
-/* A ghost has no blocks, which would make tar and cp take it for one big hole. */
+/* A placeholder has no blocks, which would make tar and cp take it for one big hole. */
 static int64_t blocks_for(int64_t size) { return (size + 4095) / 4096 * 8; }
 
 /* Before glibc 2.33 there is no fstatat to call. */
@@ -14,7 +14,7 @@ static long call_stat(const struct subject *s, const struct query *q) {
                       ? NEXT(fstatat)(s->dirfd, s->path, status, flags)
                   : flags ? NEXT(lstat)(s->path, status)
                           : NEXT(stat)(s->path, status);
-    if (!result && s->is_ghost) {
+    if (!result && s->is_placeholder) {
         status->st_nlink = 1;
         status->st_blocks = blocks_for(status->st_size);
     }
@@ -76,7 +76,7 @@ ALIAS(__lxstat64, __lxstat);
 static long call_statx(const struct subject *s, const struct query *q) {
     struct statx *status = q->buffer;
     long result = NEXT(statx)(s->dirfd, s->path, flags_for(s, q->flags), (unsigned)q->mode, status);
-    if (!result && s->is_ghost) {
+    if (!result && s->is_placeholder) {
         status->stx_nlink = 1;
         status->stx_blocks = (uint64_t)blocks_for((int64_t)status->stx_size);
     }

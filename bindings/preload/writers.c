@@ -156,7 +156,8 @@ NOINLINE static int close_writer(int fd, struct writer *writer, int (*closer)(vo
     }
     bool named = locate_descriptor(fd, writer, path);
 
-    /* It counts until it is really closed; after that, another thread may get its number. */
+    /* The descriptor counts as a writer until the close is done. After that, another
+     * thread may reuse its number, so only this very record is cleared. */
     writer->file = leaving;
     int result = closer(context), saved = errno;
     atomic_compare_exchange_strong(&writer->file, &leaving, 0);

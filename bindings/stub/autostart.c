@@ -67,8 +67,8 @@ static int run_command(void *argument) {
     return 127;
 }
 
-/* Only a child that never runs exec can end without a signal, so one stands
- * between the program and the command. */
+/* A child that runs exec always sends SIGCHLD when it ends. So the command is
+ * the child of this intermediate process, which never runs exec. */
 static int supervise_command(void *argument) {
     struct launch *launch = argument;
     uint64_t default_action[4] = {0};

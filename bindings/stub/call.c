@@ -22,13 +22,15 @@ static int64_t now_ms(void) {
     return now.tv_sec * 1000 + now.tv_nsec / 1000000 + 1;
 }
 
-/* The others report what has already happened, and must get through. */
+/* HOLD to REMOVE report a change that the program has already made, so a signal
+ * must not keep them from the service. */
 static bool may_be_interrupted(enum dyad_op op) {
     return op < DYAD_OP_HOLD || op > DYAD_OP_REMOVE;
 }
 
-/* Reading a timer obeys SA_RESTART, which sleeping does not. */
-static bool pause_undisturbed(int ms) {
+/* Returns false if a signal ended the pause. It reads a timer, because the kernel
+ * restarts a read after a handler with SA_RESTART, but never a sleep. */
+static bool pause_uninterrupted(int ms) {
     struct itimerspec time = {.it_value.tv_nsec = ms * 1000000L};
     int timer = (int)SYS(timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC);
     if (timer < 0) {
@@ -51,7 +53,7 @@ static int await_return(struct dyad_stub *stub, struct dyad_call *call, struct o
                                  "this node's service went away and has not come back in 30 s",
                                  "; run `dyad start`");
     }
-    if (!pause_undisturbed(outage->pause_ms) && may_be_interrupted(call->op)) return EINTR;
+    if (!pause_uninterrupted(outage->pause_ms) && may_be_interrupted(call->op)) return EINTR;
     if (outage->pause_ms < LONGEST_PAUSE_MS) outage->pause_ms *= 2;
     return 0;
 }
@@ -129,8 +131,8 @@ static int attempt_call(struct dyad_stub *stub, struct dyad_call *call,
     }
     if (!outage->since_ms) return dyad_exchange(connection, call);
 
-    /* A service that stayed up for a while has come back, and may go again.
-     * One that this very request keeps killing has not. */
+    /* If the service stays up for a second, the outage is over, and the next gets
+     * its own 30 s. A request that crashes it at once must not repeat for ever. */
     int64_t start_ms = now_ms();
     int error = dyad_exchange(connection, call);
     if (now_ms() - start_ms > 10 * LONGEST_PAUSE_MS) outage->since_ms = 0;
@@ -140,7 +142,7 @@ static int attempt_call(struct dyad_stub *stub, struct dyad_call *call,
 int dyad_stub_call(struct dyad_stub *stub, struct dyad_call *call) {
     if (call->error && call->error_capacity) call->error[0] = 0;
     call->outcome = 0;
-    call->ghost = -1;
+    call->placeholder = -1;
 
     struct dyad_connection connection;
     struct outage outage = {0};

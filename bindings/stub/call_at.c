@@ -23,8 +23,9 @@ static int refresh_component(const struct resolution *resolution, const char *pa
         .error_capacity = resolution->call->error_capacity,
     };
     int error = dyad_stub_call(resolution->stub, &stat);
-    if (stat.ghost < 0) return !error && stat.outcome & DYAD_OUTCOME_AGAIN ? PATH_CHANGED : error;
-    SYS(close, stat.ghost);
+    if (stat.placeholder < 0)
+        return !error && stat.outcome & DYAD_OUTCOME_AGAIN ? PATH_CHANGED : error;
+    SYS(close, stat.placeholder);
     return ENOTDIR;
 }
 
@@ -48,7 +49,7 @@ int dyad_stub_call_at(struct dyad_stub *stub, struct dyad_call *call, int dirfd,
     for (int repeats = 0; repeats <= MAX_REPEATS; repeats++) {
         call->path = NULL;
         call->outcome = 0;
-        call->ghost = -1;
+        call->placeholder = -1;
         int error = dyad_path_resolve(dirfd, path, follow, &links, resolved);
         if (error == PATH_CHANGED) continue;
         if (!dyad_stub_roles(stub, resolved)) return error;
@@ -56,7 +57,7 @@ int dyad_stub_call_at(struct dyad_stub *stub, struct dyad_call *call, int dirfd,
         if (!error) {
             error = dyad_stub_call(stub, call);
             if (error || !(call->outcome & DYAD_OUTCOME_AGAIN)) return error;
-            if (call->ghost >= 0) SYS(close, call->ghost);
+            if (call->placeholder >= 0) SYS(close, call->placeholder);
             continue;
         }
         if (resolution.failed || strlen(resolved) == last_obstacle) return error;

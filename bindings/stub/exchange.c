@@ -54,8 +54,8 @@ static void keep_descriptors(struct dyad_call *call, struct msghdr *message) {
     struct cmsghdr *control = CMSG_FIRSTHDR(message);
     if (!control || control->cmsg_level != SOL_SOCKET || control->cmsg_type != SCM_RIGHTS) return;
     for (size_t at = 0; CMSG_LEN(at + sizeof(int)) <= control->cmsg_len; at += sizeof(int)) {
-        if (call->ghost >= 0) SYS(close, call->ghost);
-        memcpy(&call->ghost, CMSG_DATA(control) + at, sizeof(int));
+        if (call->placeholder >= 0) SYS(close, call->placeholder);
+        memcpy(&call->placeholder, CMSG_DATA(control) + at, sizeof(int));
     }
 }
 
@@ -75,23 +75,23 @@ static long long monotonic_ns(void) {
     return now.tv_sec * 1000000000LL + now.tv_nsec;
 }
 
-/* Most replies come sooner than a sleeping core wakes, so this polls for a
- * moment, yielding, for as long as that has lately paid off. */
+/* Most replies come sooner than a sleeping core wakes, so this polls for a moment
+ * before it blocks. Each time that polling is in vain, more calls skip it. */
 static long receive_soon(int fd, struct msghdr *message) {
-    enum { SPIN_NS = 120000, MAX_REST = 64 };
-    static _Atomic int rest, resting;
+    enum { SPIN_NS = 120000, MAX_SKIPS = 64 };
+    static _Atomic int skips, skips_left;
     const int flags = MSG_CMSG_CLOEXEC | MSG_DONTWAIT;
-    if (resting > 0) {
-        resting--;
+    if (skips_left > 0) {
+        skips_left--;
     } else {
         for (long long end = monotonic_ns() + SPIN_NS; monotonic_ns() < end; SYS(sched_yield, 0)) {
             long got = SYS(recvmsg, fd, message, flags);
             if (got == -EAGAIN) continue;
-            rest = rest / 2;
+            skips = skips / 2;
             return got;
         }
-        resting = rest;
-        rest = rest < MAX_REST / 2 ? 2 * rest + 1 : MAX_REST;
+        skips_left = skips;
+        skips = skips < MAX_SKIPS / 2 ? 2 * skips + 1 : MAX_SKIPS;
     }
     return SYS(recvmsg, fd, message, MSG_CMSG_CLOEXEC);
 }
@@ -152,7 +152,7 @@ static int finish_call(struct reader *reader, const struct dyad_reply_header *fr
     call->outcome = frame->outcome;
     call->value = frame->value;
     if (frame->error) return dyad_report(call, frame->error, payload);
-    if (call->outcome & DYAD_OUTCOME_GHOST && call->ghost < 0)
+    if (call->outcome & DYAD_OUTCOME_PLACEHOLDER && call->placeholder < 0)
         return dyad_report_cause(call, EMFILE, "no descriptor is free", "; raise `ulimit -n`");
 
     call->answer_length =
@@ -211,7 +211,7 @@ int dyad_exchange(struct dyad_connection *connection, struct dyad_call *call) {
     struct dyad_reply_header frame = {.kind = DYAD_KIND_WAITING};
     connection->reusable = false;
     call->outcome = 0;
-    call->ghost = -1;
+    call->placeholder = -1;
 
     int error = send_request(connection->fd, call);
     while (!error && frame.kind != DYAD_KIND_DONE) {
@@ -219,10 +219,10 @@ int dyad_exchange(struct dyad_connection *connection, struct dyad_call *call) {
         if (!error) error = handle_frame(&reader, &frame);
     }
     if (reader.large) SYS(munmap, reader.large, DYAD_MAX_PAYLOAD + 1);
-    if (error) call->outcome &= ~(unsigned)DYAD_OUTCOME_GHOST;
-    if (call->ghost >= 0 && !(call->outcome & DYAD_OUTCOME_GHOST)) {
-        SYS(close, call->ghost);
-        call->ghost = -1;
+    if (error) call->outcome &= ~(unsigned)DYAD_OUTCOME_PLACEHOLDER;
+    if (call->placeholder >= 0 && !(call->outcome & DYAD_OUTCOME_PLACEHOLDER)) {
+        SYS(close, call->placeholder);
+        call->placeholder = -1;
     }
     return error;
 }

@@ -16,8 +16,8 @@ static bool looks_deleted(const char *path, size_t length) {
     return length >= size && memcmp(path + length - size, mark, size) == 0;
 }
 
-/* Whether the target that /proc shows for a link only pretends to be a path. */
-static bool is_pretence(const char *link, const char *target, size_t length) {
+/* Whether a link of /proc leads to a deleted file, so that its text is not a path. */
+static bool is_unlinked_target(const char *link, const char *target, size_t length) {
     struct stat open_file, named;
     if (!looks_deleted(target, length)) return false;
     return SYS(newfstatat, AT_FDCWD, link, &open_file, 0) ||
@@ -35,7 +35,7 @@ int dyad_fd_path(int fd, char path[DYAD_PATH_MAX]) {
     long length = SYS(readlinkat, AT_FDCWD, dyad_fd_link(fd, link), path, DYAD_PATH_MAX - 1);
     if (length < 0) return length == -ENOENT ? EBADF : (int)-length;
     path[length] = 0;
-    return path[0] != '/' || is_pretence(link, path, (size_t)length) ? ENOENT : 0;
+    return path[0] != '/' || is_unlinked_target(link, path, (size_t)length) ? ENOENT : 0;
 }
 
 /* While a path is built, the root is the empty string. */
@@ -129,7 +129,7 @@ __attribute__((noinline)) static int walk_path(char *built, const char *path, bo
         if (++links > MAX_LINKS) return ELOOP;
         if ((size_t)target == room) return ENAMETOOLONG;
         pending[target] = 0;
-        if (starts_with(built, "/proc/") && is_pretence(built, pending, (size_t)target)) continue;
+        if (starts_with(built, "/proc/") && is_unlinked_target(built, pending, (size_t)target)) continue;
         int verdict = checker ? checker->check(checker->context, built) : 0;
         if ((*stopped = verdict)) return verdict;
 

@@ -58,7 +58,8 @@ __attribute__((constructor(101))) static void start_pool(void) {
     pthread_atfork(NULL, NULL, forget_parents_pool);
 }
 
-/* A thread that was cancelled in a wait left its request standing. */
+/* Closes the connections of threads that were cancelled in a wait, which the
+ * service would otherwise still count as waiting. */
 static void reap_abandoned_slots(void) {
     for (int i = 0; i < POOL_SLOTS; i++) {
         int waiter = __atomic_load_n(&pool[i].waiter, __ATOMIC_ACQUIRE);

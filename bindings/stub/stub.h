@@ -101,7 +101,7 @@ struct dyad_call {
     unsigned outcome;
     int64_t value;
     size_t answer_length;
-    int ghost; /* with DYAD_OUTCOME_GHOST, a descriptor for the caller to close */
+    int placeholder; /* with DYAD_OUTCOME_PLACEHOLDER, a descriptor for the caller to close */
 };
 
 /* Sends a request and waits for its end, connecting, starting a service inside

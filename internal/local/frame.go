@@ -92,9 +92,12 @@ type Outcome uint16
 const (
 	Track Outcome = 1 << iota
 	Again
-	Ghost
+	Placeholder
 	Published
 )
+
+// Ghost is the former name of [Placeholder].
+const Ghost = Placeholder
 
 // Request is one request frame.
 type Request struct {

@@ -33,7 +33,7 @@ func TestVersion1Frames(t *testing.T) {
 	if got := request.Append(nil); !bytes.Equal(got, version1Request) {
 		t.Errorf("wrote %x", got)
 	}
-	reply := Reply{Kind: Data, Outcome: Ghost | Published, Errno: syscall.Errno(28), Value: -1}
+	reply := Reply{Kind: Data, Outcome: Placeholder | Published, Errno: syscall.Errno(28), Value: -1}
 	if got, length, err := parseReplyHeader(version1Reply); err != nil || length != 2 || !reflect.DeepEqual(got, reply) {
 		t.Errorf("read %+v, of %d bytes: %v", got, length, err)
 	}
@@ -55,7 +55,7 @@ func TestNumbersAreThoseOfTheSpecification(t *testing.T) {
 		"PUBLISH": int(OpPublish), "FETCH": int(OpFetch), "LOCATE": int(OpLocate), "READ": int(OpRead), "PREFETCH": int(OpPrefetch),
 		"SEAL": int(OpSeal), "TASK_BEGIN": int(OpTaskBegin), "TASK_END": int(OpTaskEnd), "STATUS": int(OpStatus), "STOP": int(OpStop),
 		"ROUTE": int(OpRoute), "PROBE": int(OpProbe), "DONE": int(Done), "WAITING": int(Waiting), "NOTICE": int(Notice), "DATA": int(Data),
-		"TRACK": int(Track), "AGAIN": int(Again), "GHOST": int(Ghost), "PUBLISHED": int(Published), "WRITE": int(Write),
+		"TRACK": int(Track), "AGAIN": int(Again), "PLACEHOLDER": int(Placeholder), "PUBLISHED": int(Published), "WRITE": int(Write),
 		"CREATE": int(Create), "TRUNCATE": int(Truncate), "EXCLUSIVE": int(Exclusive), "NO_WAIT": int(NoWait), "MAPPED": int(Mapped),
 		"FAILED": int(Failed), "TREE": int(Tree), "EXCHANGE": int(Exchange), "DIRECTORY": int(Directory), "WAIT": int(Wait), "ABANDON": int(Abandon)}
 	for name, number := range ours {

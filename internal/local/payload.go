@@ -110,19 +110,22 @@ type NodeStatus struct {
 	MeanPublishSeconds float64 `json:"mean_publish_seconds"`
 
 	// Waiting and Unfinished list the oldest; the counts are of all.
-	Waiters         int      `json:"waiters"`
-	Waiting         []Stayed `json:"waiting"`
-	UnfinishedFiles int      `json:"unfinished_files"`
-	Unfinished      []Stayed `json:"unfinished"`
+	Waiters         int       `json:"waiters"`
+	Waiting         []Pending `json:"waiting"`
+	UnfinishedFiles int       `json:"unfinished_files"`
+	Unfinished      []Pending `json:"unfinished"`
 }
 
-// Stayed is a program that waits for a path, or a path that is unfinished.
-type Stayed struct {
+// Pending is a program that waits for a path, or a path that is unfinished.
+type Pending struct {
 	Path   string    `json:"path"`
 	PID    int       `json:"pid,omitempty"`
 	Since  time.Time `json:"since"`
 	Reason string    `json:"reason"`
 }
+
+// Stayed is the former name of [Pending].
+type Stayed = Pending
 
 // Probe is one line of the answer to PROBE.
 type Probe struct {

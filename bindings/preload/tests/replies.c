@@ -68,7 +68,7 @@ static void try_reply(bool damaged) {
         .error = calloc(room, 1), .error_capacity = room,
     };
     int error = dyad_exchange(&connection, &call);
-    CHECK(error >= DYAD_BROKEN && call.ghost == -1 && strlen(call.error) < room, "%d", error);
+    CHECK(error >= DYAD_BROKEN && call.placeholder == -1 && strlen(call.error) < room, "%d", error);
     CHECK(error || !call.into || (size_t)call.value <= data.length, "a count past the buffer");
     if (!damaged) {
         CHECK(error == failure && connection.reusable, "%d", error);
