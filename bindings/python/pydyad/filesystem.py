@@ -10,9 +10,11 @@ import shutil
 import stat
 import sys
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from fsspec.mapping import FSMap
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
 from pydyad._access import Access
@@ -21,6 +23,14 @@ from pydyad.context import default_dyad, dyad_open
 from pydyad.errors import error_for
 
 _ABSENT = FileNotFoundError, NotADirectoryError, IsADirectoryError
+
+
+class _ListingFailed(Exception):
+    """Carries an OSError through fsspec's walk, which takes each for an empty directory."""
+
+    def __init__(self, error: OSError) -> None:
+        super().__init__(error)
+        self.error = error
 
 
 def _details(name: str, info: FileInfo) -> dict[str, Any]:
@@ -46,9 +56,10 @@ class DyadFileSystem(AbstractFileSystem):  # type: ignore[misc]
     # A cached instance would outlive the Dyad that it was made with.
     cachable = False
 
-    def __init__(self, dyad: Dyad | None = None, **options: Any) -> None:
-        super().__init__(dyad=dyad, **options)
-        self.dyad = dyad or default_dyad()
+    def __init__(self, dyad: Dyad | None = None, *, dyad_ctx: Dyad | None = None, **options: Any) -> None:
+        # Beside a URL, newer releases of fsspec keep the protocol's name, dyad, for themselves.
+        super().__init__(dyad=dyad, dyad_ctx=dyad_ctx, **options)
+        self.dyad = dyad_ctx or dyad or default_dyad()
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
@@ -85,8 +96,25 @@ class DyadFileSystem(AbstractFileSystem):  # type: ignore[misc]
         except _ABSENT:
             return None
 
-    def ls(self, path: str, detail: bool = True, **kwargs: Any) -> list[Any]:
-        name = self._strip_protocol(path)
+    def lexists(self, path: str, **kwargs: Any) -> bool:
+        return self.exists(path) or self._local(path).is_symlink()
+
+    def walk(self, path: str, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        # glob, find, du and every recursive call go through here.
+        try:
+            yield from super().walk(path, *args, **{**kwargs, "_walking": True})
+        except _ListingFailed as failure:
+            raise failure.error from None
+
+    def ls(self, path: str, detail: bool = True, *, _walking: bool = False, **kwargs: Any) -> list[Any]:
+        try:
+            return self._list(self._strip_protocol(path), detail)
+        except OSError as error:
+            if _walking and not isinstance(error, _ABSENT):
+                raise _ListingFailed(error) from None
+            raise
+
+    def _list(self, name: str, detail: bool) -> list[Any]:
         if self.isfile(name):
             names = [name]
         else:
@@ -110,6 +138,24 @@ class DyadFileSystem(AbstractFileSystem):  # type: ignore[misc]
             if isinstance(result, Exception) and not isinstance(result, _ABSENT):
                 raise result
         return {name: data for name, data in found.items() if on_error != "omit" or isinstance(data, bytes)}
+
+    def cat_ranges(
+        self,
+        paths: list[str],
+        starts: Any,
+        ends: Any,
+        max_gap: int | None = None,
+        on_error: str = "return",
+        **kwargs: Any,
+    ) -> list[Any]:
+        if not isinstance(ends, list):  # old releases of fsspec repeat starts in its place
+            ends = [ends] * len(paths)
+        found: list[Any] = super().cat_ranges(paths, starts, ends, max_gap, on_error=on_error, **kwargs)
+        # As in cat: callers take an exception in the list for an absent file.
+        for result in found:
+            if isinstance(result, Exception) and not isinstance(result, _ABSENT):
+                raise result
+        return found
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **kwargs: Any) -> bytes:
         local = self._local(path)
@@ -166,6 +212,29 @@ class DyadFileSystem(AbstractFileSystem):  # type: ignore[misc]
             return
         with self.open(path1, "rb") as source, self.open(path2, "wb") as target:
             shutil.copyfileobj(source, target)
+
+    def get_mapper(
+        self, root: str = "", check: bool = False, create: bool = False, missing_exceptions: Any = None
+    ) -> _Mapper:
+        return _Mapper(root, self, check, create, missing_exceptions)
+
+
+class _Mapper(FSMap):  # type: ignore[misc]
+    """fsspec's own mapping ignores a failure to clear, and calls a failure to delete KeyError."""
+
+    def clear(self) -> None:
+        with contextlib.suppress(*_ABSENT):
+            self.fs.rm(self.root, recursive=True)
+        self.fs.makedirs(self.root, exist_ok=True)
+
+    def __delitem__(self, key: str) -> None:
+        try:
+            self.fs.rm(self._key_to_str(key))
+        except _ABSENT as error:
+            raise KeyError(key) from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Mapper, (self.root, self.fs, False, False, self.missing_exceptions)
 
 
 def _read_range(dyad: Dyad, path: Path, version: int, start: int, end: int) -> bytes:

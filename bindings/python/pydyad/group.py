@@ -46,7 +46,10 @@ def _run(arguments: list[str], environ: dict[str, str] | None) -> None:
 def _service_runs() -> bool:
     try:
         _run(["status"], None)
-    except OSError:
+    except OSError as error:
+        # After any other failure there may be services, which must not be taken for ours and stopped.
+        if "no service is running" not in str(error):
+            raise
         return False
     return True
 

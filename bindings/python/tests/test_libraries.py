@@ -77,7 +77,7 @@ def test_an_open_file_never_mixes_versions(systems):
 def test_a_failed_write_is_not_published(pair, systems):
     fsspec = pytest.importorskip("fsspec")
     ours, theirs = systems
-    opened = fsspec.open("dyad://f", "wt", dyad=pair.producer)
+    opened = fsspec.open("dyad://f", "wt", dyad_ctx=pair.producer)
     with pytest.warns(UserWarning, match="not published"), pytest.raises(KeyError), opened as file:
         file.write("part")
         raise KeyError
@@ -102,15 +102,15 @@ def test_pandas_with_the_reader_first(pair, systems, await_waiter, name):
     pandas = pytest.importorskip("pandas")
     table = pandas.DataFrame({"x": range(200_000), "y": 0.5})
     with ThreadPoolExecutor() as pool:
-        reading = pool.submit(pandas.read_csv, f"dyad://{name}", storage_options={"dyad": pair.consumer})
+        reading = pool.submit(pandas.read_csv, f"dyad://{name}", storage_options={"dyad_ctx": pair.consumer})
         await_waiter()
-        table.to_csv(f"dyad://{name}", index=False, storage_options={"dyad": pair.producer})
+        table.to_csv(f"dyad://{name}", index=False, storage_options={"dyad_ctx": pair.producer})
         assert reading.result().equals(table)
 
 
 def test_zarr(pair, systems):
     zarr = pytest.importorskip("zarr")
-    writing, reading = {"dyad": pair.producer}, {"dyad": pair.consumer}
+    writing, reading = {"dyad_ctx": pair.producer}, {"dyad_ctx": pair.consumer}
     for value in 7, 8:  # the second store replaces the first
         shape = {"shape": (40, 40), "chunks": (10, 10), "dtype": "i4", "fill_value": -1}
         written = zarr.open_array("dyad://a.zarr", mode="w", storage_options=writing, **shape)
@@ -123,5 +123,5 @@ def test_xarray(pair, systems):
     xarray, numpy = pytest.importorskip("xarray"), pytest.importorskip("numpy")
     pytest.importorskip("zarr")
     data = xarray.Dataset({"t": (("x", "y"), numpy.arange(600.0).reshape(20, 30))}, {"x": range(20)})
-    data.to_zarr("dyad://x.zarr", storage_options={"dyad": pair.producer})
-    assert xarray.open_zarr("dyad://x.zarr", storage_options={"dyad": pair.consumer}).load().equals(data)
+    data.to_zarr("dyad://x.zarr", storage_options={"dyad_ctx": pair.producer})
+    assert xarray.open_zarr("dyad://x.zarr", storage_options={"dyad_ctx": pair.consumer}).load().equals(data)
