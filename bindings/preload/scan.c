@@ -57,18 +57,39 @@ EXPORT int scandirat(int dirfd, const char *path, struct dirent ***entries, entr
 }
 ALIAS(scandirat64, scandirat);
 
-static void *glob_open(const char *path) { return open_directory_at(AT_FDCWD, path); }
+/* libc's glob takes every failure for an absent name. This is the first of this
+ * thread's glob that means something else, such as a timeout or a failed task. */
+static __thread int glob_failure __attribute__((tls_model("initial-exec")));
+
+static int note_glob_failure(void) {
+    if (errno == ETIMEDOUT || errno == EIO || errno == ECONNREFUSED || errno == ESHUTDOWN ||
+        errno == EINTR)
+        glob_failure = errno;
+    return -1;
+}
+
+static void *glob_open(const char *path) {
+    if (glob_failure) return fail(glob_failure), NULL;
+    DIR *stream = open_directory_at(AT_FDCWD, path);
+    if (!stream) note_glob_failure();
+    return stream;
+}
 
 static struct dirent *glob_read(void *stream) { return read_directory(stream); }
 
 static void glob_close(void *stream) { close_directory(stream); }
 
+static int glob_describe(const char *path, struct stat *status, int flags) {
+    if (glob_failure) return fail(glob_failure);
+    return stat_at(AT_FDCWD, path, status, flags) ? note_glob_failure() : 0;
+}
+
 static int glob_stat(const char *path, struct stat *status) {
-    return stat_at(AT_FDCWD, path, status, 0);
+    return glob_describe(path, status, 0);
 }
 
 static int glob_lstat(const char *path, struct stat *status) {
-    return stat_at(AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW);
+    return glob_describe(path, status, AT_SYMLINK_NOFOLLOW);
 }
 
 typedef int glob_complainer(const char *, int);
@@ -81,10 +102,13 @@ static int glob_with(__typeof__(&glob) next, const char *pattern, int flags,
     found->gl_closedir = glob_close;
     found->gl_stat = glob_stat;
     found->gl_lstat = glob_lstat;
+    glob_failure = 0;
     /* The versions differ only with this flag, where the old one ignores gl_lstat. */
     int result = NEXT_NEW(glob)(pattern, flags | GLOB_ALTDIRFUNC, on_error, found);
     found->gl_flags &= ~GLOB_ALTDIRFUNC;
-    return result;
+    if (!glob_failure) return result;
+    errno = glob_failure;
+    return GLOB_ABORTED;
 }
 
 EXPORT int glob_old(const char *pattern, int flags, glob_complainer *on_error, glob_t *found) {
