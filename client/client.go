@@ -12,18 +12,11 @@
 package client
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
-	"os"
-	"os/exec"
 	"sync"
 
-	"dyad/catalog"
-	"dyad/dtl"
 	"dyad/internal/local"
 	"dyad/internal/settings"
 )
@@ -38,12 +31,18 @@ var (
 	ErrUnmanaged = errors.New("not in a managed directory: see DYAD_PATH_PRODUCER and DYAD_PATH_CONSUMER")
 )
 
+// ServiceError is a failure that the service reported, or a call that
+// DYAD_TIMEOUT ended. Its Text names the path, the cause and what to do; an
+// error that a plain system call would give too has only its Errno.
+type ServiceError = local.Error
+
 // Client is safe for concurrent use. A call that waits holds up no other.
 type Client struct {
+	*options
 	env                settings.Env
+	service            Service
 	producer, consumer string
 	namespace          string
-	notice             func(string)
 	direct             *directReader // nil without a transport
 
 	closed context.Context
@@ -53,99 +52,15 @@ type Client struct {
 	idle []*local.Conn
 }
 
-// An Option changes how [Dial] connects.
-type Option func(*options)
-
-type options struct {
-	environ []string
-	notice  func(string)
-	backend *dtl.Backend
-	config  dtl.Config
-}
-
-// WithEnviron uses the given KEY=VALUE strings in place of the process's
-// environment. Of two with one key, the later counts.
-func WithEnviron(environ []string) Option {
-	return func(o *options) { o.environ = environ }
-}
-
-// WithNotices receives the lines that would go to standard error, such as
-// what a long wait is for. It may be called from several goroutines at once.
-func WithNotices(notice func(line string)) Option {
-	return func(o *options) { o.notice = notice }
-}
-
-// WithTransport opens a transport of the client's own, over which a [File]
-// reads from its owner with no hop through this node's service. The owner must
-// run that mode. Where it does not, or cannot be reached, the client says so in
-// a notice and reads through the service.
-func WithTransport(backend dtl.Backend, config dtl.Config) Option {
-	return func(o *options) { o.backend, o.config = &backend, config }
-}
-
-// Dial connects to this node's service, which checks the settings. Inside Flux
-// it starts one if need be, with the dyad command on the PATH.
-func Dial(ctx context.Context, with ...Option) (*Client, error) {
-	o := options{environ: os.Environ(), notice: func(line string) { fmt.Fprintln(os.Stderr, "dyad:", line) }}
-	for _, option := range with {
-		option(&o)
-	}
-	conn, env, err := dialOrStart(ctx, o.environ)
-	if err != nil {
-		return nil, err
-	}
-	conn.Notice = o.notice
-	c := &Client{env: env, notice: o.notice, idle: []*local.Conn{conn}}
-	c.namespace = cmp.Or(env["DYAD_KVS_NAMESPACE"], conn.Service["DYAD_KVS_NAMESPACE"], catalog.DefaultNamespace)
-	c.closed, c.cancel = context.WithCancel(context.Background())
-	if c.producer, err = c.fixDirectory("DYAD_PATH_PRODUCER"); err == nil {
-		c.consumer, err = c.fixDirectory("DYAD_PATH_CONSUMER")
-	}
-	if err == nil && o.backend != nil {
-		c.direct, err = newDirectReader(c, *o.backend, o.config)
-	}
-	if err != nil {
-		return nil, errors.Join(err, c.Close())
-	}
-	return c, nil
-}
-
-func dialOrStart(ctx context.Context, environ []string) (*local.Conn, settings.Env, error) {
-	env := settings.FromList(environ)
-	conn, filled, err := local.Dial(ctx, env)
-	place, _ := settings.Locate(env)
-	if !errors.Is(err, ErrNoService) || place.FluxURI+place.RemoteFlux == "" {
-		return conn, filled, err
-	}
-	demand := "--on-demand=start"
-	// A service that starts a new group would have no directories to lend.
-	if env["DYAD_PATH_PRODUCER"]+env["DYAD_PATH_CONSUMER"] == "" {
-		demand = "--on-demand=join"
-	}
-	start := exec.CommandContext(ctx, "dyad", "start", demand, "--mode=auto")
-	start.Env = append(os.Environ(), environ...)
-	if said, failure := start.CombinedOutput(); bytes.Contains(said, []byte(ErrNoService.Error())) {
-		return nil, nil, err
-	} else if failure != nil {
-		return nil, nil, fmt.Errorf("%w (dyad start: %w: %s)", err, failure, said)
-	}
-	return local.Dial(ctx, env)
-}
-
-// fixDirectory keeps a directory the same when the process changes its own.
-func (c *Client) fixDirectory(key string) (dir string, err error) {
-	if c.env[key] != "" {
-		dir, err = settings.RealPath(c.env[key])
-		c.env[key] = dir
-	}
-	return dir, err
-}
-
 // Producer returns the directory in which the client publishes, or "".
 func (c *Client) Producer() string { return c.producer }
 
 // Consumer returns the directory into which the client fetches, or "".
 func (c *Client) Consumer() string { return c.consumer }
+
+// Environ returns the client's variables, with its directories filled in and
+// made real. A child process that gets them manages the same files.
+func (c *Client) Environ() []string { return c.env.List() }
 
 // Close ends the calls in progress. They and later ones fail with [fs.ErrClosed].
 func (c *Client) Close() error {
@@ -164,21 +79,46 @@ func (c *Client) Close() error {
 
 // call makes one request, and passes its last frame to onDone.
 func (c *Client) call(ctx context.Context, req local.Request, onData, onDone func(local.Reply) error) error {
+	return c.withConn(ctx, func(ctx context.Context, conn *local.Conn) error {
+		reply, err := conn.Call(ctx, req, onData)
+		if err == nil && onDone != nil {
+			return onDone(reply)
+		}
+		return err
+	})
+}
+
+// collect makes one request, and joins its DATA frames.
+func (c *Client) collect(ctx context.Context, req local.Request) (data []byte, outcome local.Outcome, err error) {
+	err = c.withConn(ctx, func(ctx context.Context, conn *local.Conn) (err error) {
+		var done local.Reply
+		data, done, err = conn.Collect(ctx, req)
+		outcome = done.Outcome
+		return err
+	})
+	return data, outcome, err
+}
+
+func (c *Client) withConn(ctx context.Context, use func(context.Context, *local.Conn) error) error {
 	conn, err := c.take()
 	if err != nil {
 		return err
 	}
 	defer c.keep(conn)
+	return c.untilClosed(ctx, func(ctx context.Context) error { return use(ctx, conn) })
+}
+
+// untilClosed runs work with a context that [Client.Close] cancels.
+func (c *Client) untilClosed(ctx context.Context, work func(context.Context) error) error {
+	if c.closed.Err() != nil {
+		return fs.ErrClosed
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(c.closed, cancel)()
-
-	reply, err := conn.Call(ctx, req, onData)
-	switch {
-	case err != nil && c.closed.Err() != nil:
+	err := work(ctx)
+	if err != nil && c.closed.Err() != nil {
 		return fs.ErrClosed
-	case err == nil && onDone != nil:
-		return onDone(reply)
 	}
 	return err
 }
@@ -194,11 +134,7 @@ func (c *Client) take() (*local.Conn, error) {
 		c.idle = c.idle[:last]
 		return conn, nil
 	}
-	conn, err := local.NewConn(c.env)
-	if err == nil {
-		conn.Notice = c.notice
-	}
-	return conn, err
+	return c.newConn(c.env)
 }
 
 func (c *Client) keep(conn *local.Conn) {

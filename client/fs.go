@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"io"
 	"io/fs"
 	"os"
@@ -13,7 +14,7 @@ import (
 // FS returns the group's names as a read-only file system, governed by ctx.
 // Callers of an [fs.FS] probe for files, so it waits only where [Client.Stat]
 // does. Its files are of type [*File]. It is also an [fs.StatFS], an
-// [fs.ReadDirFS] and an [fs.ReadLinkFS].
+// [fs.ReadDirFS], an [fs.ReadLinkFS] and an [fs.GlobFS] that reports failures.
 func (c *Client) FS(ctx context.Context) fs.FS { return fileSystem{ctx, c} }
 
 type fileSystem struct {
@@ -81,6 +82,43 @@ func (s fileSystem) ReadDir(name string) ([]fs.DirEntry, error) {
 		return nil, err
 	}
 	return s.client.List(s.ctx, name)
+}
+
+// Glob is here because [fs.Glob] takes every failure for "no match".
+func (s fileSystem) Glob(pattern string) ([]string, error) {
+	watched := &failureWatch{system: s}
+	matches, err := fs.Glob(watched, pattern)
+	if watched.failure != nil {
+		return nil, watched.failure
+	}
+	return matches, err
+}
+
+// failureWatch keeps the first error that does not mean "absent", and makes no
+// call after it.
+type failureWatch struct {
+	system  fileSystem
+	failure error
+}
+
+func watch[T any](w *failureWatch, call func(string) (T, error), name string) (result T, err error) {
+	if w.failure != nil {
+		return result, w.failure
+	}
+	result, err = call(name)
+	for _, absent := range []error{nil, fs.ErrNotExist, fs.ErrInvalid, syscall.ENOTDIR, syscall.ELOOP, ErrUnmanaged} {
+		if errors.Is(err, absent) {
+			return result, err
+		}
+	}
+	w.failure = err
+	return result, err
+}
+
+func (w *failureWatch) Open(name string) (fs.File, error)     { return watch(w, w.system.Open, name) }
+func (w *failureWatch) Stat(name string) (fs.FileInfo, error) { return watch(w, w.system.Stat, name) }
+func (w *failureWatch) ReadDir(name string) ([]fs.DirEntry, error) {
+	return watch(w, w.system.ReadDir, name)
 }
 
 // directory is an open directory, which is listed when it is first read.

@@ -66,12 +66,23 @@ func (c *Client) Stat(ctx context.Context, name string) (Info, error) {
 	return info, failed("stat", name, err)
 }
 
+// Describe is [Client.Stat], but never waits, and describes a link itself.
+func (c *Client) Describe(ctx context.Context, name string) (Info, error) {
+	info, _, err := c.locateNow(ctx, name, true)
+	return info, failed("lstat", name, err)
+}
+
 func (c *Client) locate(ctx context.Context, name string, keepLink bool) (info Info, resolved string, err error) {
-	if c.env["DYAD_TASK_IN"] != "" { // LOCATE does not know when to wait
+	// LOCATE would not wait below an --in directory, so a STAT does that first.
+	if c.env["DYAD_TASK_IN"] != "" {
 		if _, err := c.callAt(ctx, name, request{Request: local.Request{Op: local.OpStat}, keepLink: keepLink}); err != nil {
 			return info, "", err
 		}
 	}
+	return c.locateNow(ctx, name, keepLink)
+}
+
+func (c *Client) locateNow(ctx context.Context, name string, keepLink bool) (info Info, resolved string, err error) {
 	info.name = path.Base(name)
 	resolved, err = c.callAt(ctx, name, request{
 		Request:  local.Request{Op: local.OpLocate},
@@ -101,23 +112,48 @@ func (c *Client) List(ctx context.Context, dir string) ([]fs.DirEntry, error) {
 	return entries, nil
 }
 
+// Published returns the sorted names that are published in a directory so far,
+// as "dyad ls" does. It never waits, and leaves out files that are only local.
+func (c *Client) Published(ctx context.Context, dir string) ([]string, error) {
+	listed, _, err := c.listPublished(ctx, dir, local.NoWait)
+	if err == nil && len(listed) == 0 {
+		err = c.checkDirectory(ctx, dir)
+	}
+	if err != nil {
+		return nil, failed("list", dir, err)
+	}
+	maps.DeleteFunc(listed, func(_ string, kind byte) bool { return kind == local.Hidden })
+	return slices.Sorted(maps.Keys(listed)), nil
+}
+
+// listPublished returns the service's listing: a DT_* type, or Hidden, by name.
+func (c *Client) listPublished(ctx context.Context, dir string, flags local.Flags) (listed map[string]byte, resolved string, err error) {
+	var records []byte
+	resolved, err = c.callAt(ctx, dir, request{Request: local.Request{Op: local.OpList, Flags: flags}, joined: &records})
+	if err != nil {
+		return nil, "", err
+	}
+	listed = map[string]byte{}
+	return listed, resolved, local.EachListed(records, func(kind byte, name string) { listed[name] = kind })
+}
+
+// checkDirectory tells an empty directory from an absent one, which LIST does not.
+func (c *Client) checkDirectory(ctx context.Context, dir string) error {
+	info, _, err := c.locateNow(ctx, dir, false)
+	if err == nil && !info.IsDir() {
+		return syscall.ENOTDIR
+	}
+	return err
+}
+
 func (c *Client) listTypes(ctx context.Context, dir string) (map[string]fs.FileMode, error) {
-	listed := map[string]byte{}
-	resolved, err := c.callAt(ctx, dir, request{
-		Request: local.Request{Op: local.OpList},
-		onData: func(reply local.Reply) error {
-			return local.EachListed(reply.Payload, func(kind byte, name string) { listed[name] = kind })
-		},
-	})
+	listed, resolved, err := c.listPublished(ctx, dir, 0)
 	if err != nil {
 		return nil, err
 	}
 	onDisk, err := os.ReadDir(resolved)
 	if errors.Is(err, fs.ErrNotExist) {
-		var info Info
-		if info, _, err = c.locate(ctx, dir, false); err == nil && !info.IsDir() {
-			err = syscall.ENOTDIR
-		}
+		err = c.checkDirectory(ctx, dir)
 	}
 	types := map[string]fs.FileMode{}
 	for _, here := range onDisk {

@@ -22,33 +22,61 @@ type request struct {
 	producing      bool // the name must be in the producer directory
 	keepLink       bool // a link in the last component is not followed
 	onData, onDone func(local.Reply) error
+	// joined, in place of onData and onDone, receives all the DATA frames.
+	joined *[]byte
 }
+
+// unmanagedError is the service's refusal of a path outside the directories.
+type unmanagedError struct{ *ServiceError }
+
+func (e unmanagedError) Unwrap() []error { return []error{ErrUnmanaged, e.ServiceError} }
 
 // callAt resolves name and makes the call, again whenever the service has put
 // a published link on the path. It returns the path that was used.
 func (c *Client) callAt(ctx context.Context, name string, req request) (resolved string, err error) {
+	// The service refuses these requests itself, and its line lists the directories.
+	serviceChecks := req.Op >= local.OpPublish && req.Op <= local.OpSeal
 	for range settings.MaxLinks {
-		if req.Path, err = c.resolve(name, req.producing, req.keepLink); err != nil {
+		if req.Path, err = c.resolve(ctx, name, req); err != nil {
 			return "", err
 		}
-		err = c.call(ctx, req.Request, req.onData, func(reply local.Reply) error {
-			if reply.Outcome&local.Again != 0 {
-				return errAgain
-			} else if req.onDone == nil {
-				return nil
-			}
-			return req.onDone(reply)
-		})
-		if !errors.Is(err, errAgain) {
+		managed := c.manages(req.Path, req.producing)
+		if !managed && !serviceChecks {
+			return "", ErrUnmanaged
+		}
+		err = c.send(ctx, req)
+		var refusal *ServiceError
+		if !managed && errors.As(err, &refusal) && refusal.Errno == syscall.EINVAL {
+			return "", unmanagedError{refusal}
+		} else if !errors.Is(err, errAgain) {
 			return req.Path, err
 		}
 	}
 	return "", syscall.ELOOP
 }
 
-func (c *Client) resolve(name string, producing, keepLink bool) (string, error) {
+func (c *Client) send(ctx context.Context, req request) (err error) {
+	if req.joined != nil {
+		var outcome local.Outcome
+		if *req.joined, outcome, err = c.collect(ctx, req.Request); err == nil && outcome&local.Again != 0 {
+			return errAgain
+		}
+		return err
+	}
+	return c.call(ctx, req.Request, req.onData, func(reply local.Reply) error {
+		if reply.Outcome&local.Again != 0 {
+			return errAgain
+		} else if req.onDone == nil {
+			return nil
+		}
+		return req.onDone(reply)
+	})
+}
+
+// resolve returns the real path of a name, which may lie outside the directories.
+func (c *Client) resolve(ctx context.Context, name string, req request) (string, error) {
 	home := c.producer
-	if !producing {
+	if !req.producing {
 		home = cmp.Or(c.consumer, c.producer)
 	}
 	switch {
@@ -56,22 +84,36 @@ func (c *Client) resolve(name string, producing, keepLink bool) (string, error) 
 		return "", syscall.EINVAL
 	case name == "":
 		return "", syscall.ENOENT
+	case path.IsAbs(name):
+		home = ""
 	case home == "":
 		return "", ErrUnmanaged
-	case path.IsAbs(name):
-		home = "/"
 	}
-	resolved, err := settings.FollowLinks(home+"/"+name, keepLink)
-	if err != nil {
-		return "", err
+	return settings.FollowRefreshedLinks(home+"/"+name, req.keepLink, func(link string) error {
+		if !c.manages(link, false) {
+			return nil
+		}
+		// The link on disk may be a copy of one that has since been changed or withdrawn.
+		err := c.call(ctx, local.Request{Op: local.OpStat, Flags: local.NoWait, Path: link}, nil, nil)
+		if errors.Is(err, syscall.ENOENT) {
+			return nil
+		}
+		return err
+	})
+}
+
+func (c *Client) resolveManaged(ctx context.Context, name string, req request) (string, error) {
+	resolved, err := c.resolve(ctx, name, req)
+	if err == nil && !c.manages(resolved, false) {
+		return "", ErrUnmanaged
 	}
-	if _, ok := settings.Below(c.producer, resolved); ok {
-		return resolved, nil
-	}
-	if _, ok := settings.Below(c.consumer, resolved); ok && !producing {
-		return resolved, nil
-	}
-	return "", ErrUnmanaged
+	return resolved, err
+}
+
+func (c *Client) manages(resolved string, producing bool) bool {
+	_, produced := settings.Below(c.producer, resolved)
+	_, consumed := settings.Below(c.consumer, resolved)
+	return produced || consumed && !producing
 }
 
 // nameOf returns the name of a resolved path.

@@ -5,13 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
+	"io/fs"
 	"net"
 	"path/filepath"
-	"strings"
+	"time"
 
 	"github.com/rs/zerolog"
 
+	"dyad/client"
 	"dyad/dtl"
 	"dyad/internal/local"
 	"dyad/internal/peer"
@@ -19,13 +20,7 @@ import (
 )
 
 // dialOnce reports whether a service listens, without asking it anything.
-func dialOnce(place settings.Place) (conn *net.UnixConn, err error) {
-	err = local.WithShortPath(place.Socket(), func(path string) error {
-		conn, err = net.DialUnix("unix", nil, &net.UnixAddr{Name: path, Net: "unix"})
-		return err
-	})
-	return conn, err
-}
+func dialOnce(place settings.Place) (*net.UnixConn, error) { return local.DialSocket(place.Socket()) }
 
 // controlRouter reaches the group's services without a service of its own.
 func controlRouter(ctx context.Context, place settings.Place, roster peer.Roster) (*peer.Router, error) {
@@ -36,89 +31,117 @@ func controlRouter(ctx context.Context, place settings.Place, roster peer.Roster
 	return peer.NewRouter(ctx, peer.Config{Roster: roster, Backends: backends(place), ControlMode: mode, Transport: dtl.Config{Log: zerolog.Nop()}})
 }
 
-// session is a command's connection to its node's service.
-type session struct {
-	*local.Conn
-	// env has the command's directories, as real paths.
-	env  settings.Env
-	node string
+// dialIfReady connects to the node's service if that answers at once, whatever
+// is wrong with the other settings.
+func dialIfReady(ctx context.Context, env settings.Env) (*client.Client, error) {
+	var where []string
+	for _, key := range []string{"FLUX_URI", "DYAD_GROUP", "DYAD_NODE", "DYAD_STATE_DIR", "SLURM_JOB_ID", "PBS_JOBID"} {
+		where = append(where, key+"="+env[key])
+	}
+	ctx, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+	defer cancel()
+	return client.Dial(ctx, client.WithEnviron(append(where, timeoutSetting(env))),
+		client.WithoutDirectories(), client.WithStarter(nil), client.WithPatience(0))
 }
 
-var directoryVariables = []string{"DYAD_PATH_PRODUCER", "DYAD_PATH_CONSUMER"}
+// timeoutSetting passes DYAD_TIMEOUT on, unless the service would reject it.
+func timeoutSetting(env settings.Env) string {
+	timeout, _ := settings.Get(env, "DYAD_TIMEOUT", settings.Duration)
+	return "DYAD_TIMEOUT=" + timeout.String()
+}
+
+// node is a client of this node's service, with the rules by which the
+// commands read a path.
+type node struct {
+	*client.Client
+	env settings.Env
+}
 
 // connect uses the service's directories, unless the environment names others.
-func connect(ctx context.Context) (*session, error) {
-	own := settings.FromOS()
-	conn, env, err := local.Dial(ctx, own)
-	named := cmp.Or(own["DYAD_PATH_PRODUCER"], own["DYAD_PATH_CONSUMER"]) != ""
-	if errors.Is(err, local.ErrNoService) && own["FLUX_URI"] != "" {
-		auto := maps.Clone(own)
-		for _, variable := range append(directoryVariables, "DYAD_DTL_MODE") {
-			delete(auto, variable)
-		}
-		if err = startOnDemand(auto, !named); err == nil {
-			conn, env, err = local.Dial(ctx, own)
-		}
+func connect(ctx context.Context) (*node, error) {
+	env := settings.FromOS()
+	dial := func() (*client.Client, error) {
+		return client.Dial(ctx, client.WithEnviron(env.List()), client.WithStarter(startForCommand))
 	}
+	c, err := dial()
 	if err != nil {
 		return nil, err
 	}
-	conn.Close()
-	s := &session{env: env, node: conn.Service["DYAD_NODE"]}
-	for _, variable := range append(directoryVariables, "DYAD_PATH_ORIGIN") {
-		if env[variable] != "" {
-			if env[variable], err = settings.RealPath(forNode(env[variable], s.node)); err != nil {
-				return nil, err
-			}
+	// Only the service knows what {node} stands for.
+	expanded := false
+	for _, key := range []string{"DYAD_PATH_PRODUCER", "DYAD_PATH_CONSUMER", "DYAD_PATH_ORIGIN"} {
+		if dir := forNode(env[key], c.Service().Node); dir != env[key] {
+			env[key], expanded = dir, true
 		}
 	}
-	return s, s.greet()
-}
-
-// greet starts a connection with what env says now.
-func (s *session) greet() (err error) {
-	if s.Conn, err = local.NewConn(s.env); err == nil {
-		s.Notice = func(line string) { warn("%s", line) }
+	if expanded {
+		c.Close()
+		if c, err = dial(); err != nil {
+			return nil, err
+		}
 	}
-	return err
+	return &node{c, settings.FromList(c.Environ())}, nil
 }
 
-// resolve makes a user's path real. home is the directory of relative paths
+// startForCommand gives the service none of the command's directories, and no mode.
+func startForCommand(_ context.Context, joinOnly bool) error {
+	env := settings.FromOS()
+	for _, key := range []string{"DYAD_PATH_PRODUCER", "DYAD_PATH_CONSUMER", "DYAD_DTL_MODE"} {
+		delete(env, key)
+	}
+	return startOnDemand(env, joinOnly)
+}
+
+// absolute expands a path as typed. home is the directory of relative paths
 // under DYAD_PATH_RELATIVE.
-func (s *session) resolve(path, home string, follow bool) (string, error) {
+func (n *node) absolute(path, home string) (string, error) {
 	if path == "" {
 		return "", errors.New("a path is empty")
 	}
-	path = forNode(path, s.node)
-	if relative, _ := settings.Get(s.env, "DYAD_PATH_RELATIVE", settings.Switch); relative && !filepath.IsAbs(path) && home != "" {
+	path = forNode(path, n.Service().Node)
+	if relative, _ := settings.Get(n.env, "DYAD_PATH_RELATIVE", settings.Switch); relative && !filepath.IsAbs(path) && home != "" {
 		path = home + "/" + path
 	}
-	resolved, err := settings.RealPath(path)
-	dir, base := filepath.Split(path)
-	if follow || err != nil || strings.Trim(base, ".") == "" {
-		return resolved, err
-	}
-	// A link to a managed directory stands for it; one inside is itself meant.
-	dir, err = settings.RealPath(cmp.Or(dir, "."))
-	if _, inside := settings.Below(home, dir); inside {
-		resolved = filepath.Join(dir, base)
-	}
-	return resolved, err
+	return settings.Absolute(path)
 }
 
-func (s *session) producerDir() string {
-	return cmp.Or(s.env["DYAD_PATH_PRODUCER"], s.env["DYAD_PATH_CONSUMER"])
-}
-func (s *session) consumerDir() string {
-	return cmp.Or(s.env["DYAD_PATH_CONSUMER"], s.env["DYAD_PATH_PRODUCER"])
+// resolve also makes the path real. Without follow, a link inside home means
+// itself, but a link from outside still stands for its target.
+func (n *node) resolve(path, home string, follow bool) (string, error) {
+	path, err := n.absolute(path, home)
+	if err != nil {
+		return "", err
+	}
+	if link, err := settings.FollowLinks(path, true); err == nil && !follow {
+		if _, inside := settings.Below(home, filepath.Dir(link)); inside {
+			return link, nil
+		}
+	}
+	return settings.RealPath(path)
 }
 
-// ask makes a request about a path, and puts the path in a plain error.
-func (s *session) ask(ctx context.Context, req local.Request, onData func(local.Reply) error) (local.Reply, error) {
-	reply, err := s.Call(ctx, req, onData)
-	var failure *local.Error
-	if errors.As(err, &failure) && failure.Text == "" {
-		err = fmt.Errorf("%s: %w", req.Path, failure.Errno)
+func (n *node) producerDir() string { return cmp.Or(n.Producer(), n.Consumer()) }
+func (n *node) consumerDir() string { return cmp.Or(n.Consumer(), n.Producer()) }
+
+func (n *node) manages(path string) bool {
+	_, produced := settings.Below(n.Producer(), path)
+	_, consumed := settings.Below(n.Consumer(), path)
+	return produced || consumed
+}
+
+// explain turns the client's error about path into the line that a command
+// prints: the service's own, or else the path and the cause.
+func explain(path string, err error) error {
+	var about *fs.PathError
+	if !errors.As(err, &about) || about.Path != path {
+		return err
 	}
-	return reply, err
+	var failure *client.ServiceError
+	if errors.As(err, &failure) && failure.Text != "" || errors.Is(err, client.ErrNoService) {
+		return about.Err
+	}
+	if resolved, err := settings.FollowLinks(path, true); err == nil {
+		path = resolved
+	}
+	return fmt.Errorf("%s: %w", path, about.Err)
 }

@@ -6,13 +6,13 @@ import (
 	"io/fs"
 	"os"
 
-	"dyad/internal/local"
+	"dyad/client"
 	"dyad/internal/settings"
 )
 
 // startOnDemand gives a service to a program that has found none inside Flux.
-// That is the service of its group, with the settings of `dyad start`, though
-// the rank came up later or the program is in a nested instance or a proxy.
+// If `dyad start` has run, the service joins that group with the same settings,
+// even if the rank came up later or the program is in a nested instance or a proxy.
 // With joinOnly, it starts no new group and no rank that was stopped.
 func startOnDemand(env settings.Env, joinOnly bool) error {
 	own, err := settings.Locate(env)
@@ -22,7 +22,7 @@ func startOnDemand(env settings.Env, joinOnly bool) error {
 	uri := cmp.Or(own.FluxURI, own.RemoteFlux)
 	switch {
 	case uri == "" || joinOnly && !built("flux"):
-		return local.ErrNoService
+		return client.ErrNoService
 	case !built("flux"):
 		return errNoFlux
 	}
@@ -41,7 +41,7 @@ func startOnDemand(env settings.Env, joinOnly bool) error {
 		_, neverRan := os.Stat(place.StateDir)
 		saved := b.savedSettings()
 		if joinOnly && (saved == "" || neverRan == nil) {
-			return local.ErrNoService
+			return client.ErrNoService
 		}
 		if saved != "" {
 			if err := unpack(saved, env); err != nil {

@@ -12,9 +12,9 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
+	"dyad/client"
 	"dyad/dtl"
 	"dyad/dtl/rdma"
-	"dyad/internal/local"
 	"dyad/internal/peer"
 	"dyad/internal/settings"
 )
@@ -181,8 +181,13 @@ func (d *doctor) tryDevice(ctx context.Context, place settings.Place, mode, devi
 
 func (d *doctor) checkGroup(ctx context.Context, env settings.Env, place settings.Place) {
 	fmt.Println("Transfers from each node of the group")
-	var probes []local.Probe
-	if err := askJSON(ctx, env, local.OpProbe, &probes); errors.Is(err, local.ErrNoService) {
+	var probes []client.Probe
+	c, err := dialIfReady(ctx, env)
+	if err == nil {
+		defer c.Close()
+		probes, err = c.Probe(ctx)
+	}
+	if errors.Is(err, client.ErrNoService) {
 		d.note("%v", err)
 	} else if err != nil {
 		d.fail("this node's service does not answer (%v): see %s, and start it again", err, place.Log())

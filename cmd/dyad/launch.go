@@ -137,7 +137,7 @@ func endLaunches(place settings.Place, stopped bool) {
 		}
 		dir := filepath.Join(place.Group, "dyad", entry.Name())
 		if launcher, here := launcherOf(dir); here {
-			// The number may have gone to another process since.
+			// Another process may have been given that pid since.
 			gone := func() bool {
 				arguments, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", launcher.PID))
 				return !strings.Contains(string(arguments), dir)

@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -18,8 +16,6 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
-
-	"dyad/internal/local"
 )
 
 // listed is a row of `dyad ls`.
@@ -40,19 +36,19 @@ func lsCommand() *cobra.Command {
 	long := cmd.Flags().BoolP("long", "l", false, "show each name's mode, owner, size and time")
 	asJSON := cmd.Flags().Bool("json", false, `print {"entries": [...]}`)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		s, err := connect(cmd.Context())
+		n, err := connect(cmd.Context())
 		if err != nil {
 			return err
 		}
-		path := s.consumerDir()
+		path := n.consumerDir()
 		if len(args) > 0 {
-			if path, err = s.resolve(args[0], path, true); err != nil {
+			if path, err = n.resolve(args[0], path, true); err != nil {
 				return err
 			}
 		} else if path == "" {
 			return errors.New("the service was started without a directory: set DYAD_PATH_CONSUMER")
 		}
-		rows, err := s.list(cmd.Context(), path, *long || *asJSON)
+		rows, err := n.list(cmd.Context(), path, *long || *asJSON)
 		if err != nil {
 			return err
 		}
@@ -70,50 +66,46 @@ func printJSON(value any) error {
 	return out.Encode(value)
 }
 
-func (s *session) list(ctx context.Context, path string, described bool) ([]listed, error) {
-	top, err := s.describe(ctx, path)
+func (n *node) list(ctx context.Context, path string, described bool) ([]listed, error) {
+	top, err := n.describe(ctx, path)
 	if err != nil || top.Type != "directory" {
 		return []listed{top}, err
 	}
-	var names []string
-	_, err = s.ask(ctx, local.Request{Op: local.OpList, Flags: local.NoWait, Path: path}, func(frame local.Reply) error {
-		return local.EachListed(frame.Payload, func(kind byte, name string) {
-			if kind != local.Hidden {
-				names = append(names, name)
-			}
-		})
-	})
-	slices.Sort(names)
+	names, err := n.Published(ctx, path)
+	if err != nil {
+		return nil, explain(path, err)
+	}
 	rows := make([]listed, 0, len(names))
-	for _, name := range slices.Compact(names) {
+	for _, name := range names {
 		row := listed{Name: name}
-		if described && err == nil {
-			// It may have been withdrawn since the listing.
-			if row, err = s.describe(ctx, path+"/"+name); errors.Is(err, unix.ENOENT) {
-				err = nil
-				continue
+		if described {
+			row, err = n.describe(ctx, path+"/"+name)
+			if errors.Is(err, unix.ENOENT) {
+				continue // withdrawn since the listing
+			} else if err != nil {
+				return nil, err
 			}
 		}
 		rows = append(rows, row)
 	}
-	return rows, err
+	return rows, nil
 }
 
-func (s *session) describe(ctx context.Context, path string) (listed, error) {
-	reply, err := s.ask(ctx, local.Request{Op: local.OpLocate, Path: path}, nil)
+func (n *node) describe(ctx context.Context, path string) (listed, error) {
+	info, err := n.Describe(ctx, path)
 	if err != nil {
-		return listed{}, err
+		return listed{}, explain(path, err)
 	}
-	where, err := local.ParseLocation(reply.Payload)
-	row := listed{filepath.Base(path), "file", where.Size, fmt.Sprintf("%04o", where.Mode&0o777), time.Unix(0, where.Mtime),
-		where.Owner, where.Version, fs.FileMode(where.Mode & 0o777)}
-	switch where.Mode & unix.S_IFMT {
-	case unix.S_IFDIR:
+	permissions := info.Mode().Perm()
+	row := listed{info.Name(), "file", info.Size(), fmt.Sprintf("%04o", uint32(permissions)), info.ModTime(),
+		info.Owner(), info.Version(), permissions}
+	switch info.Mode().Type() {
+	case fs.ModeDir:
 		row.Type, row.Size, row.Owner = "directory", 0, ""
-	case unix.S_IFLNK:
+	case fs.ModeSymlink:
 		row.Type = "link"
 	}
-	return row, err
+	return row, nil
 }
 
 func printListing(rows []listed, long bool) error {

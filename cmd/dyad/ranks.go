@@ -17,7 +17,7 @@ import (
 	"dyad/internal/settings"
 )
 
-// The lines of `flux exec --label-io`: a rank's output, and Flux's word on a rank.
+// The lines of `flux exec --label-io`: a rank's output, and Flux's own message about a rank.
 var (
 	rankOutput  = regexp.MustCompile(`^(\d+): (.*)`)
 	rankFailure = regexp.MustCompile(`^(?:flux-exec: Error: )?rank (\d+): (.*)`)

@@ -13,7 +13,7 @@ import (
 const (
 	// launchPatience is how long a launch waits for a sign of one more task.
 	launchPatience = 30 * time.Second
-	// launchQuiet takes its place when nobody says how many tasks there are.
+	// launchQuiet replaces launchPatience when the number of tasks is not known.
 	launchQuiet = 2 * time.Second
 )
 

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"os/exec"
 	"strconv"
@@ -14,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"dyad/internal/local"
+	"dyad/client"
 	"dyad/internal/settings"
 )
 
@@ -64,30 +63,26 @@ func warnOfPartners() {
 }
 
 func run(ctx context.Context, flags runFlags, args []string) error {
-	s, err := connect(ctx)
+	n, err := connect(ctx)
 	if err != nil {
 		return err
 	}
-	if s.producerDir() == "" {
+	if n.producerDir() == "" {
 		return errors.New("the service was started without a directory: set DYAD_PATH_PRODUCER or DYAD_PATH_CONSUMER")
 	}
 	for variable, dirs := range map[string][]string{"DYAD_TASK_IN": flags.in, "DYAD_TASK_OUT": flags.out} {
-		if err := s.declare(variable, dirs); err != nil {
+		if err := n.declare(variable, dirs); err != nil {
 			return err
 		}
 	}
-	isTask := len(flags.out) > 0 || flags.publish == "exit"
-	if isTask {
-		s.env["DYAD_TASK"], s.env["DYAD_TASK_PUBLISH"] = strconv.FormatUint(rand.Uint64()|1, 16), flags.publish
-	}
-	if err := s.export(); err != nil {
+	if err := n.export(); err != nil {
 		return err
 	}
-	if err := s.fetchCommand(ctx, args[0]); err != nil {
+	if err := n.fetchCommand(ctx, args[0]); err != nil {
 		return err
 	}
-	if isTask {
-		return s.runTask(ctx, flags, args)
+	if len(flags.out) > 0 || flags.publish == "exit" {
+		return n.runTask(ctx, flags, args)
 	}
 	// With nothing to do at its end, the command can take this process over.
 	path, err := findCommand(args[0])
@@ -98,27 +93,26 @@ func run(ctx context.Context, flags runFlags, args []string) error {
 }
 
 // declare checks and makes the directories of --in or --out.
-func (s *session) declare(variable string, dirs []string) (err error) {
+func (n *node) declare(variable string, dirs []string) (err error) {
 	for i, dir := range dirs {
-		if dirs[i], err = s.resolve(dir, "", true); err != nil {
+		if dirs[i], err = n.resolve(dir, "", true); err != nil {
 			return err
 		}
-		_, produced := settings.Below(s.producerDir(), dirs[i])
-		if _, consumed := settings.Below(s.consumerDir(), dirs[i]); !produced && !consumed || strings.Contains(dirs[i], "\n") {
-			return fmt.Errorf("%s: --in and --out must name a managed directory (%s) or one below it", dir, s.consumerDir())
+		if !n.manages(dirs[i]) || strings.Contains(dirs[i], "\n") {
+			return fmt.Errorf("%s: --in and --out must name a managed directory (%s) or one below it", dir, n.consumerDir())
 		}
 		if err := os.MkdirAll(dirs[i], 0o777); err != nil {
 			return err
 		}
 	}
 	if len(dirs) > 0 {
-		s.env[variable] = strings.Join(dirs, "\n")
+		n.env[variable] = strings.Join(dirs, "\n")
 	}
 	return nil
 }
 
 // export sets the command's environment.
-func (s *session) export() error {
+func (n *node) export() error {
 	library := installed("lib/libdyad_wrapper.so")
 	if _, err := os.Stat(library); err != nil {
 		return fmt.Errorf("the preload library is missing: %w: install DYAD again", err)
@@ -131,10 +125,10 @@ func (s *session) export() error {
 	if !strings.Contains(os.Getenv("LD_PRELOAD"), "libdyad_wrapper.so") {
 		os.Setenv("LD_PRELOAD", strings.TrimPrefix(os.Getenv("LD_PRELOAD")+":"+library, ":"))
 	}
-	if place, _ := settings.Locate(s.env); place.Group != "" && !place.Private {
-		s.env["DYAD_GROUP"] = place.Group
+	if place, _ := settings.Locate(n.env); place.Group != "" && !place.Private {
+		n.env["DYAD_GROUP"] = place.Group
 	}
-	for key, value := range s.env {
+	for key, value := range n.env {
 		if strings.HasPrefix(key, "DYAD_") {
 			os.Setenv(key, value)
 		}
@@ -147,22 +141,20 @@ func prepend(variable, dir string) {
 }
 
 // fetchCommand brings a command that is published here, as the preload would.
-func (s *session) fetchCommand(ctx context.Context, name string) error {
+func (n *node) fetchCommand(ctx context.Context, name string) error {
 	if !strings.Contains(name, "/") {
 		return nil
 	}
-	path, _ := settings.RealPath(name)
-	_, produced := settings.Below(s.producerDir(), path)
-	if _, consumed := settings.Below(s.consumerDir(), path); !produced && !consumed {
+	path, err := settings.RealPath(name)
+	if err != nil || !n.manages(path) {
 		return nil
 	}
-	defer s.Close()
-	_, err := s.Call(ctx, local.Request{Op: local.OpFetch, Path: path}, nil)
+	_, err = n.FetchFile(ctx, path)
 	// Running it gives a plain error again, with the status that a shell would.
-	if failure := new(local.Error); errors.As(err, &failure) && failure.Text == "" {
+	if failure := new(client.ServiceError); errors.As(err, &failure) && failure.Text == "" {
 		return nil
 	}
-	return err
+	return explain(path, err)
 }
 
 func findCommand(name string) (string, error) {
@@ -191,19 +183,16 @@ func cannotRun(name string, err error) exitStatus {
 	return 126
 }
 
-func (s *session) runTask(ctx context.Context, flags runFlags, args []string) error {
-	// The directories of a surrounding `dyad run` are not this task's to seal.
-	if len(flags.out) == 0 {
-		delete(s.env, "DYAD_TASK_OUT")
-	}
-	if err := s.greet(); err != nil {
+func (n *node) runTask(ctx context.Context, flags runFlags, args []string) error {
+	task, err := n.BeginTask(ctx, client.TaskOptions{In: flags.in, Out: flags.out, Writers: flags.writers, PublishAtExit: flags.publish == "exit"})
+	if err != nil {
 		return err
 	}
-	if _, err := s.Call(ctx, local.Request{Op: local.OpTaskBegin, A: int64(flags.writers)}, nil); err != nil {
-		return err
+	for key, value := range settings.FromList(task.Environ()) {
+		os.Setenv(key, value)
 	}
-	pid, status := s.supervise(args)
-	_, err := s.Call(ctx, local.Request{Op: local.OpTaskEnd, A: int64(status), B: int64(pid)}, nil)
+	pid, status := n.supervise(args)
+	err = task.End(ctx, pid, status)
 	if status == 0 {
 		return err
 	} else if err != nil {

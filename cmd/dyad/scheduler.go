@@ -57,8 +57,8 @@ func taskCount(env settings.Env) int {
 	return count
 }
 
-// warnOfScheduler speaks for all the tasks of a step whose `dyad start` will
-// not do what its user means.
+// warnOfScheduler warns, once for all the tasks of a scheduler's step, if this
+// `dyad start` is unlikely to do what its user means.
 func warnOfScheduler(env settings.Env, place settings.Place, foreground bool) {
 	step, err := strconv.ParseUint(env["SLURM_STEP_ID"], 10, 32)
 	inStep := err == nil && step < firstSpecialStep

@@ -20,7 +20,7 @@ type child struct {
 	lifeline *os.File
 }
 
-// silentDeath is a service that ended without a word, as when a library
+// silentDeath is a service that ended without reporting an error, as when a library
 // crashes as it loads.
 type silentDeath struct{ error }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"dyad/client"
 	"dyad/internal/local"
 	"dyad/internal/settings"
 	"dyad/service"
@@ -174,21 +175,18 @@ func startWith(env settings.Env, place settings.Place, spawn func(flags ...strin
 func startedAlready(env settings.Env, config service.Config) (warning string, err error) {
 	asked := maps.Clone(env)
 	maps.DeleteFunc(asked, func(key, _ string) bool { return strings.HasPrefix(key, "DYAD_PATH_") || key == "DYAD_CACHE_CAPACITY" })
-	conn, err := local.NewConn(asked)
-	if err != nil {
-		return "", err
-	}
-	defer conn.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), local.RestartPatience)
 	defer cancel()
-	if _, err := conn.Call(ctx, local.Request{}, nil); err != nil {
+	c, err := client.Dial(ctx, client.WithEnviron(asked.List()), client.WithoutDirectories(), client.WithStarter(nil))
+	if err != nil {
 		return "", fmt.Errorf("%w: %w", errRunning, err)
 	}
-	config.Node = conn.Service["DYAD_NODE"]
+	defer c.Close()
+	config.Node = c.Service().Node
 	if err := prepareDirs(&config, env); err != nil {
 		return "", err
 	}
-	producer, consumer := conn.Service["DYAD_PATH_PRODUCER"], conn.Service["DYAD_PATH_CONSUMER"]
+	producer, consumer := c.Service().Producer, c.Service().Consumer
 	if cmp.Or(config.Producer, producer) != producer || cmp.Or(config.Consumer, consumer) != consumer {
 		warning = fmt.Sprintf("%v, and keeps its settings and its directory (%s): programs can name another in DYAD_PATH_PRODUCER and DYAD_PATH_CONSUMER",
 			errRunning, cmp.Or(producer, consumer, "none"))

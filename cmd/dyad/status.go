@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"dyad/catalog/embedded"
-	"dyad/internal/local"
+	"dyad/client"
 	"dyad/internal/peer"
 	"dyad/internal/settings"
 )
@@ -40,7 +39,7 @@ func statusCommand() *cobra.Command {
 	return cmd
 }
 
-func groupStatus(ctx context.Context) (status local.Status, err error) {
+func groupStatus(ctx context.Context) (status client.Status, err error) {
 	env := settings.FromOS()
 	place, err := settings.Locate(env)
 	if err != nil {
@@ -53,8 +52,10 @@ func groupStatus(ctx context.Context) (status local.Status, err error) {
 		}
 	} else {
 		// This rank's service is quicker to ask than libflux is to load.
-		if !isFull() && askJSON(ctx, env, local.OpStatus, &status) == nil {
-			return status, nil
+		if !isFull() {
+			if status, err := statusFromService(ctx, env); err == nil {
+				return status, nil
+			}
 		}
 		if place, err = followToGroup(env, place); err != nil {
 			return status, err
@@ -77,31 +78,13 @@ func groupStatus(ctx context.Context) (status local.Status, err error) {
 	return router.Status(ctx)
 }
 
-// askJSON asks the node's service, if that answers at once.
-func askJSON(ctx context.Context, env settings.Env, op local.Op, answer any) error {
-	where := settings.Env{}
-	for _, key := range []string{"FLUX_URI", "DYAD_GROUP", "DYAD_NODE", "DYAD_STATE_DIR", "SLURM_JOB_ID", "PBS_JOBID"} {
-		where[key] = env[key]
-	}
-	conn, err := local.NewConn(where)
+func statusFromService(ctx context.Context, env settings.Env) (client.Status, error) {
+	c, err := dialIfReady(ctx, env)
 	if err != nil {
-		return err
+		return client.Status{}, err
 	}
-	defer conn.Close()
-	conn.Patience = 0
-	greeting, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
-	defer cancel()
-	if _, err := conn.Call(greeting, local.Request{}, nil); err != nil {
-		return err
-	}
-	var text []byte
-	if _, err := conn.Call(ctx, local.Request{Op: op}, func(frame local.Reply) error {
-		text = append(text, frame.Payload...)
-		return nil
-	}); err != nil {
-		return err
-	}
-	return json.Unmarshal(text, answer)
+	defer c.Close()
+	return c.Status(ctx)
 }
 
 func humanBytes(n int64) string {
@@ -125,7 +108,7 @@ func humanSeconds(seconds float64) string {
 	return fmt.Sprintf("%.3g ms", seconds*1000)
 }
 
-func printStatus(status local.Status) error {
+func printStatus(status client.Status) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "NODE\tPID\tDTL\tPUBLISHED\tSERVED\tFETCHED\tORIGIN\tCACHED\tPER FETCH\tHITS\tRETRIES\tEVICTED\tDAMAGED\tWAITERS")
 	for _, n := range status.Nodes {

@@ -52,7 +52,7 @@ type step struct {
 	launchDir string
 	// jobs are the IDs under which this node's programs look for the group.
 	jobs []string
-	// service is the one that this task keeps, if no other does.
+	// service is the one that this task supervises, unless another task does.
 	service child
 	flags   []string
 }
@@ -80,8 +80,8 @@ func (s *step) run(ctx context.Context) {
 	}
 }
 
-// unlink removes a link that no job's ID confines, and that would so mislead
-// later programs. Where the launch began, `dyad stop` still needs it.
+// unlink removes a job link that has no job ID in its name, which later jobs
+// would follow too. On the node where the launch began, `dyad stop` still needs it.
 func (s *step) unlink() {
 	if _, began := launcherOf(s.launchDir); slices.Contains(s.jobs, "") && !began && !isRunning(s.place) {
 		os.Remove(s.place.LinkOfJob(""))

@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dyad/internal/proc"
-	"dyad/internal/settings"
 )
 
 var forwarded = []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGXCPU}
@@ -54,12 +53,12 @@ func supervise(path string, args []string, started func()) (pid int, status sysc
 }
 
 // supervise runs a task's command, which is looked for as a shell would.
-func (s *session) supervise(args []string) (pid int, status syscall.WaitStatus) {
+func (n *node) supervise(args []string) (pid int, status syscall.WaitStatus) {
 	path, err := findCommand(args[0])
 	if err != nil {
 		return 0, proc.Exited(int(cannotRun(args[0], err))).Status
 	}
-	return supervise(path, args, s.letGoOfManagedFiles)
+	return supervise(path, args, n.releaseManagedFiles)
 }
 
 // inForeground reports whether this job has the terminal, which then sends
@@ -69,13 +68,12 @@ func inForeground() bool {
 	return err == nil && int(group) == unix.Getpgrp() && int(group) == os.Getpid()
 }
 
-// letGoOfManagedFiles keeps this process from counting as a writer of a file
+// releaseManagedFiles keeps this process from counting as a writer of a file
 // that the command's output was redirected to.
-func (s *session) letGoOfManagedFiles() {
+func (n *node) releaseManagedFiles() {
 	for _, fd := range openDescriptors() {
 		path, _ := os.Readlink("/proc/self/fd/" + strconv.Itoa(fd))
-		_, produced := settings.Below(s.producerDir(), path)
-		if _, consumed := settings.Below(s.consumerDir(), path); produced || consumed {
+		if n.manages(path) {
 			replaceWithNull(fd)
 		}
 	}

@@ -11,7 +11,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"dyad/internal/local"
+	"dyad/client"
+	"dyad/internal/settings"
 )
 
 // witnessCommand takes the place of a process that has managed files open and
@@ -41,23 +42,26 @@ func witnessCommand() *cobra.Command {
 }
 
 func witness(ctx context.Context, stateDir, path string, args []string) error {
-	_, status := supervise(path, args, letGoOfInheritedFiles)
+	_, status := supervise(path, args, releaseInheritedFiles)
 	if status.Signaled() {
 		dieOf(status.Signal())
 		return endLike(status)
 	}
-	conn := local.NewConnAt(stateDir)
-	defer conn.Close()
-	_, err := conn.Call(ctx, local.Request{Op: local.OpExit, A: int64(status.ExitStatus())}, nil)
+	c, err := client.Dial(ctx, client.WithStateDir(stateDir), client.WithoutDirectories(),
+		client.WithEnviron([]string{timeoutSetting(settings.FromOS())}))
+	if err == nil {
+		defer c.Close()
+		err = c.ReportExit(ctx, status.ExitStatus())
+	}
 	if status == 0 {
 		return err
 	}
 	return endLike(status)
 }
 
-// letGoOfInheritedFiles leaves them to the program. Standard error stays, for
-// a last word, unless it is a file that might be waiting to be published.
-func letGoOfInheritedFiles() {
+// releaseInheritedFiles leaves them to the program. Standard error stays open
+// for this process's own errors, unless it is a file, which might be managed.
+func releaseInheritedFiles() {
 	for _, fd := range openDescriptors() {
 		var st unix.Stat_t
 		flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)

@@ -8,14 +8,12 @@ import (
 	"io"
 	"maps"
 	"net"
-	"os"
-	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"dyad/internal/retry"
 	"dyad/internal/settings"
 )
 
@@ -50,11 +48,13 @@ type Conn struct {
 	// Patience is how long a call waits for a service that died.
 	Patience time.Duration
 
-	socket  string
-	hello   []byte
-	conn    *net.UnixConn
-	reader  *bufio.Reader
-	scratch []byte
+	socket   string
+	deadline deadline
+	hello    []byte
+	conn     *net.UnixConn
+	stream   *stream
+	reader   *bufio.Reader
+	scratch  []byte
 }
 
 // NewConn prepares a connection for a program with the given variables. The
@@ -64,14 +64,16 @@ func NewConn(env settings.Env) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	hello, err := env.Hello()
-	return &Conn{socket: place.Socket(), hello: JoinStrings(hello), Patience: RestartPatience}, err
+	return NewConnIn(place.StateDir, env)
 }
 
-// NewConnAt prepares a connection, with no settings, to the service that has
-// the given state directory.
-func NewConnAt(stateDir string) *Conn {
-	return &Conn{socket: settings.Place{StateDir: stateDir}.Socket(), Patience: RestartPatience}
+// NewConnIn is [NewConn] for the service that has the given state directory.
+func NewConnIn(stateDir string, env settings.Env) (*Conn, error) {
+	hello, err := env.Hello()
+	c := &Conn{socket: settings.Place{StateDir: stateDir}.Socket(), hello: JoinStrings(hello), Patience: RestartPatience}
+	// The service rejects a bad value.
+	c.deadline.timeout, _ = settings.Get(env, "DYAD_TIMEOUT", settings.Duration)
+	return c, err
 }
 
 // Dial connects to the service. Where env names neither directory, the
@@ -101,38 +103,65 @@ func Dial(ctx context.Context, env settings.Env) (*Conn, settings.Env, error) {
 // Call sends a request and returns its last frame, whose payload lasts until
 // the next call. DATA frames go to onData. If the service restarts, the
 // request is repeated, and so are its frames. A request without an Op only
-// connects. The service's own failures are of type *Error.
+// connects. The service's own failures, and a timeout, are of type *Error.
 func (c *Conn) Call(ctx context.Context, req Request, onData func(Reply) error) (Reply, error) {
+	return c.call(ctx, req, onData, func() {})
+}
+
+// Collect is [Conn.Call] for a result that is all its DATA frames joined.
+func (c *Conn) Collect(ctx context.Context, req Request) (data []byte, done Reply, err error) {
+	done, err = c.call(ctx, req, func(frame Reply) error {
+		data = append(data, frame.Payload...)
+		return nil
+	}, func() { data = nil })
+	return data, done, err
+}
+
+func (c *Conn) call(ctx context.Context, req Request, onData func(Reply) error, onRepeat func()) (Reply, error) {
 	if len(req.Path) >= unix.PathMax {
 		return Reply{}, &Error{Errno: unix.ENAMETOOLONG}
 	}
 	if len(req.Path)+len(req.Rest) > MaxPayload {
 		return Reply{}, &Error{Errno: unix.E2BIG}
 	}
+	c.deadline.renew()
 	var lostAt time.Time
+	var pauses retry.Backoff
 	for {
 		reply, err := c.try(ctx, req, onData)
 		var lost lostError
-		if !errors.As(err, &lost) {
+		if errors.Is(err, errSilent) {
+			return Reply{}, TimedOut(c.deadline.timeout, req.Path,
+				"does not answer; if it is stopped, continue it, or else run `dyad stop --here` and `dyad start`")
+		} else if !errors.As(err, &lost) {
 			return reply, err
 		}
+		// A service that stayed up for a second had come back: this outage is a new one.
 		if lostAt.IsZero() || lost.after > time.Second {
-			lostAt = time.Now()
+			lostAt, pauses = time.Now(), retry.New(2*time.Millisecond, 100*time.Millisecond)
 		}
-		if time.Since(lostAt) >= c.Patience {
+		switch {
+		case c.deadline.passed() && errors.Is(lost.cause, errNotAccepting):
+			return Reply{}, TimedOut(c.deadline.timeout, req.Path, "accepts no connection; run `dyad doctor`")
+		case c.deadline.passed():
+			return Reply{}, TimedOut(c.deadline.timeout, req.Path, "went away and has not come back; run `dyad start`")
+		case time.Since(lostAt) >= c.Patience:
 			return Reply{}, fmt.Errorf("%w (the last one died: %w)", ErrNoService, lost.cause)
 		}
-		select {
-		case <-ctx.Done():
+		if pauses.Pause(ctx) != nil {
 			return Reply{}, ctx.Err()
-		case <-time.After(20 * time.Millisecond):
 		}
+		onRepeat()
 	}
 }
 
-// lostError marks a service that is worth waiting for.
+// errNotAccepting means that the service's queue of new connections is full.
+var errNotAccepting = fmt.Errorf("%w", unix.ECONNREFUSED)
+
+// lostError is a failure after which the service may come back.
 type lostError struct {
 	cause error
+	// after is how long the request had been with the service.
 	after time.Duration
 }
 
@@ -155,22 +184,23 @@ func (c *Conn) try(ctx context.Context, req Request, onData func(Reply) error) (
 }
 
 func (c *Conn) connect(ctx context.Context) error {
-	err := WithShortPath(c.socket, func(path string) (err error) {
-		c.conn, err = net.DialUnix("unix", nil, &net.UnixAddr{Name: path, Net: "unix"})
-		return err
-	})
+	var err error
+	c.conn, err = DialSocket(c.socket)
 	switch {
 	case errors.Is(err, unix.ENOENT):
 		return ErrNoService
-	case errors.Is(err, unix.ECONNREFUSED), errors.Is(err, unix.EAGAIN):
+	case errors.Is(err, unix.ECONNREFUSED):
 		return lostError{cause: unix.ECONNREFUSED}
+	case errors.Is(err, unix.EAGAIN):
+		return lostError{cause: errNotAccepting}
 	case err != nil:
 		return err
 	}
 	if _, err := SameUser(c.conn); err != nil {
 		return fmt.Errorf("%s: %w", c.socket, err)
 	}
-	c.reader = bufio.NewReader(c.conn)
+	c.stream = &stream{conn: c.conn, socket: c.socket, deadline: &c.deadline}
+	c.reader = bufio.NewReader(c.stream)
 	reply, err := c.exchange(ctx, Request{Op: OpHello, A: Version, Rest: c.hello}, nil)
 	if err == nil {
 		c.Service = settings.FromList(SplitStrings(reply.Payload))
@@ -187,11 +217,15 @@ func (c *Conn) exchange(ctx context.Context, req Request, onData func(Reply) err
 		}
 	}()
 	c.scratch = req.Append(c.scratch[:0])
-	_, err := conn.Write(c.scratch)
+	c.stream.ctx = ctx
+	_, err := c.stream.Write(c.scratch)
 	for err == nil {
 		var reply Reply
 		if reply, err = c.readFrame(); err != nil {
 			break
+		}
+		if reply.Kind == Data {
+			c.deadline.renew()
 		}
 		switch {
 		case reply.Kind == Done && reply.Errno != 0:
@@ -210,6 +244,8 @@ func (c *Conn) exchange(ctx context.Context, req Request, onData func(Reply) err
 	c.Close()
 	if ctx.Err() != nil {
 		return Reply{}, ctx.Err()
+	} else if errors.Is(err, errSilent) || errors.Is(err, unix.EPROTO) {
+		return Reply{}, err
 	}
 	return Reply{}, lostError{err, time.Since(began)}
 }
@@ -237,49 +273,4 @@ func (c *Conn) Close() {
 		c.conn.Close()
 		c.conn = nil
 	}
-}
-
-// SameUser returns the pid at the other end, if that process is this user's.
-func SameUser(conn *net.UnixConn) (pid int, err error) {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return 0, err
-	}
-	var cred *unix.Ucred
-	if controlErr := raw.Control(func(fd uintptr) {
-		cred, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
-	}); controlErr != nil || err != nil {
-		return 0, errors.Join(controlErr, err)
-	}
-	if int(cred.Uid) != os.Geteuid() {
-		return 0, fmt.Errorf("the other end belongs to user %d", cred.Uid)
-	}
-	return int(cred.Pid), nil
-}
-
-// WithShortPath calls use with a spelling of a socket's path that fits sun_path.
-func WithShortPath(path string, use func(string) error) error {
-	if len(path) < len(unix.RawSockaddrUnix{}.Path) {
-		return use(path)
-	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return use(fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path)))
-}
-
-// JoinStrings ends each string with NUL.
-func JoinStrings(list []string) []byte {
-	var b []byte
-	for _, s := range list {
-		b = append(append(b, s...), 0)
-	}
-	return b
-}
-
-// SplitStrings undoes JoinStrings, leaving out empty strings.
-func SplitStrings(b []byte) []string {
-	return strings.FieldsFunc(string(b), func(r rune) bool { return r == 0 })
 }

@@ -2,11 +2,26 @@ package local
 
 import (
 	"bytes"
-	"errors"
+	"strings"
+	"syscall"
 	"time"
 )
 
-var errPayload = errors.New("the service sent a malformed reply")
+var errPayload = &Error{Errno: syscall.EPROTO, Text: "the service sent a malformed reply"}
+
+// JoinStrings ends each string with NUL.
+func JoinStrings(list []string) []byte {
+	var b []byte
+	for _, s := range list {
+		b = append(append(b, s...), 0)
+	}
+	return b
+}
+
+// SplitStrings undoes JoinStrings, leaving out empty strings.
+func SplitStrings(b []byte) []string {
+	return strings.FieldsFunc(string(b), func(r rune) bool { return r == 0 })
+}
 
 // NoRank is the rank of an owner whose name is not a number.
 const NoRank = ^uint32(0)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -28,6 +29,16 @@ func FromList(list []string) Env {
 		}
 	}
 	return env
+}
+
+// List returns KEY=VALUE strings, sorted.
+func (e Env) List() []string {
+	list := make([]string, 0, len(e))
+	for key, value := range e {
+		list = append(list, key+"="+value)
+	}
+	slices.Sort(list)
+	return list
 }
 
 // FromOS reads this process's environment.

@@ -2,6 +2,7 @@ package settings
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -16,6 +17,12 @@ const MaxLinks = 40
 // With keepLast, a link in the last component is not followed, unless a slash
 // ends the path. Its errors are of type [syscall.Errno].
 func FollowLinks(path string, keepLast bool) (string, error) {
+	return FollowRefreshedLinks(path, keepLast, nil)
+}
+
+// FollowRefreshedLinks is [FollowLinks], but calls refresh, unless it is nil,
+// on each link before it follows it. refresh may replace or remove the link.
+func FollowRefreshedLinks(path string, keepLast bool, refresh func(link string) error) (string, error) {
 	if !filepath.IsAbs(path) {
 		return "", syscall.EINVAL
 	}
@@ -27,12 +34,16 @@ func FollowLinks(path string, keepLast bool) (string, error) {
 			continue
 		}
 		target, err := os.Readlink(resolved)
-		switch errno := errors.Unwrap(err); errno {
-		case nil:
-		case syscall.EINVAL, syscall.ENOENT, syscall.ENOTDIR: // not a link, or not here
-			continue
-		default:
-			return "", errno
+		if err == nil && refresh != nil {
+			if err := refresh(resolved); err != nil {
+				return "", err
+			}
+			target, err = os.Readlink(resolved)
+		}
+		if errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ENOTDIR) {
+			continue // not a link, or not here
+		} else if err != nil {
+			return "", errors.Unwrap(err)
 		}
 		if links++; links > MaxLinks {
 			return "", syscall.ELOOP
@@ -63,7 +74,7 @@ func RealPath(path string) (string, error) {
 	}
 	resolved, err := FollowLinks(absolute, false)
 	if err != nil {
-		return "", &os.PathError{Op: "resolve", Path: path, Err: err}
+		return "", fmt.Errorf("%s: %w", absolute, err)
 	}
 	return resolved, nil
 }

@@ -6,6 +6,7 @@ import (
 	"hash/fnv"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 )
@@ -48,8 +49,8 @@ func Locate(env Env) (Place, error) {
 			return p, err
 		}
 	}
-	if p.base, err = filepath.Abs(cmp.Or(env["DYAD_STATE_DIR"], fmt.Sprintf("/tmp/dyad-%d", os.Getuid()))); err != nil {
-		return p, err
+	if p.base, err = stateBase(cmp.Or(env["DYAD_STATE_DIR"], fmt.Sprintf("/tmp/dyad-%d", os.Getuid()))); err != nil {
+		return p, fmt.Errorf("DYAD_STATE_DIR: %w", err)
 	}
 	if link := p.LinkOfJob(env.JobID()); env["DYAD_GROUP"] == "" && exists(link) {
 		p.JobLink = link
@@ -66,6 +67,15 @@ func Locate(env Env) (Place, error) {
 		p.RemoteFlux = uri
 	}
 	return p, nil
+}
+
+// stateBase keeps the links in dir where it can, so that Prepare sees who owns
+// them. Those before a ".." must be followed, as the kernel and the C stub do.
+func stateBase(dir string) (string, error) {
+	if slices.Contains(strings.Split(dir, "/"), "..") {
+		return RealPath(dir)
+	}
+	return filepath.Abs(dir)
 }
 
 func exists(path string) bool { return syscall.Access(path, syscall.F_OK) == nil }
