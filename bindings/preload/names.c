@@ -102,8 +102,8 @@ static int prepare_target(struct answer *target, int dirfd, const char *path, un
     return S_ISDIR(status.st_mode) && target->managed ? prepare_source(target, dirfd, path) : 0;
 }
 
-/* Registers as a writer of a rename's published target. Otherwise the service,
- * until it hears of the rename, would set the new file aside as untracked. */
+/* Whether a rename puts a file on a published name. The process must then register
+ * as its writer, or the service would set the new file aside as untracked. */
 static bool replaces_file(const struct answer *source, const struct answer *target) {
     struct stat status;
     return target->managed && (target->outcome & (DYAD_OUTCOME_PUBLISHED | DYAD_OUTCOME_PLACEHOLDER)) &&

@@ -61,14 +61,14 @@ struct text dyad_state_directory(const struct dyad_stub *stub, char path[DYAD_PA
     return text;
 }
 
-static int connect_in(const char *directory) {
+static int connect_in(const char *directory, int flags) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     struct text path = text_in(address.sun_path, sizeof address.sun_path);
     text_add(&path, directory);
     text_add(&path, "/socket");
     if (path.cut) return -ENAMETOOLONG;
 
-    int fd = (int)SYS(socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    int fd = (int)SYS(socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | flags, 0);
     if (fd < 0) return fd;
     long result;
     while ((result = SYS(connect, fd, &address, sizeof address)) == -EINTR) {}
@@ -85,12 +85,13 @@ static int connect_in(const char *directory) {
 int dyad_connect(const struct dyad_stub *stub) {
     char directory[DYAD_PATH_MAX], link[DYAD_FD_LINK_MAX];
     if (dyad_state_directory(stub, directory).cut) return -ENAMETOOLONG;
-    int fd = connect_in(directory);
+    int flags = stub->timeout_ms ? SOCK_NONBLOCK : 0;
+    int fd = connect_in(directory, flags);
     if (fd != -ENAMETOOLONG) return fd;
 
     int dirfd = (int)SYS(openat, AT_FDCWD, directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (dirfd < 0) return dirfd;
-    fd = connect_in(dyad_fd_link(dirfd, link));
+    fd = connect_in(dyad_fd_link(dirfd, link), flags);
     SYS(close, dirfd);
     return fd;
 }

@@ -8,16 +8,19 @@
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
+#include <time.h>
 
 #include "internal.h"
 
-enum { LAUNCH_STACK = 64 << 10, LAUNCH_VARIABLES = 8192, KERNEL_SIGSET = 8 };
+enum { LAUNCH_STACK = 64 << 10, LAUNCH_VARIABLES = 8192 };
 
 struct launch {
     _Alignas(16) char stacks[2][LAUNCH_STACK];
     char command[DYAD_PATH_MAX], uri[DYAD_PATH_MAX + 16];
     const char *environment[LAUNCH_VARIABLES];
     int output, status;
+    int64_t timeout_ms;
+    bool timed_out;
 };
 
 /* dladdr takes the loader's lock, which a call may not. */
@@ -67,16 +70,28 @@ static int run_command(void *argument) {
     return 127;
 }
 
+/* Whether the child ends in time. One that does not is left to finish by itself. */
+static bool ends_within(int64_t ms) {
+    uint64_t child_signal = UINT64_C(1) << (SIGCHLD - 1);
+    struct timespec limit = {ms / 1000, ms % 1000 * 1000000};
+    long result;
+    do result = SYS(rt_sigtimedwait, &child_signal, NULL, &limit, KERNEL_SIGSET);
+    while (result == -EINTR);
+    return result != -EAGAIN;
+}
+
 /* A child that runs exec always sends SIGCHLD when it ends. So the command is
  * the child of this intermediate process, which never runs exec. */
 static int supervise_command(void *argument) {
     struct launch *launch = argument;
-    uint64_t default_action[4] = {0};
+    uint64_t default_action[4] = {0}, child_action[4] = {0, SA_NOCLDSTOP};
     for (int number = 1; number <= 64; number++)
-        SYS(rt_sigaction, number, default_action, NULL, KERNEL_SIGSET);
+        SYS(rt_sigaction, number, number == SIGCHLD ? child_action : default_action, NULL,
+            KERNEL_SIGSET);
     int pid = clone(run_command, launch->stacks[1] + LAUNCH_STACK,
                     CLONE_VM | CLONE_VFORK | SIGCHLD, launch);
-    if (pid > 0) SYS(wait4, pid, &launch->status, 0, NULL);
+    launch->timed_out = pid > 0 && launch->timeout_ms && !ends_within(launch->timeout_ms);
+    if (pid > 0 && !launch->timed_out) SYS(wait4, pid, &launch->status, 0, NULL);
     return 0;
 }
 
@@ -98,20 +113,21 @@ static void read_complaint(int fd, struct text *complaint) {
     text_add_bytes(complaint, line, strcspn(line, "\n"));
 }
 
-bool dyad_autostart(const struct dyad_stub *stub, struct text *complaint) {
+int dyad_autostart(const struct dyad_stub *stub, struct text *complaint) {
     long memory = SYS(mmap, NULL, sizeof(struct launch), PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory < 0) return false;
+    if (memory < 0) return ECONNREFUSED;
     struct launch *launch = (struct launch *)memory;
     launch->status = -1;
+    launch->timeout_ms = stub->timeout_ms;
     launch->output = (int)SYS(memfd_create, "dyad start", MFD_CLOEXEC);
     if (launch->output >= 0 && dyad_find_command(stub, launch->command)) {
         fill_environment(launch, stub);
         launch_and_wait(launch);
         read_complaint(launch->output, complaint);
     }
-    bool started = launch->status == 0;
+    int error = launch->timed_out ? ETIMEDOUT : launch->status ? ECONNREFUSED : 0;
     SYS(close, launch->output);
     SYS(munmap, launch, sizeof *launch);
-    return started;
+    return error;
 }

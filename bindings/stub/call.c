@@ -14,13 +14,8 @@ struct outage {
     int64_t since_ms; /* 0 until a service is known to have gone */
     int pause_ms;
     bool autostarted;
+    struct dyad_deadline *deadline;
 };
-
-static int64_t now_ms(void) {
-    struct timespec now = {0};
-    SYS(clock_gettime, CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / 1000000 + 1;
-}
 
 /* HOLD to REMOVE report a change that the program has already made, so a signal
  * must not keep them from the service. */
@@ -45,8 +40,14 @@ static bool pause_uninterrupted(int ms) {
 }
 
 static int await_return(struct dyad_stub *stub, struct dyad_call *call, struct outage *outage) {
-    if (!outage->since_ms) *outage = (struct outage){now_ms(), 1, outage->autostarted};
-    if (now_ms() - outage->since_ms >= PATIENCE_MS ||
+    if (!outage->since_ms) {
+        outage->since_ms = dyad_now_ms();
+        outage->pause_ms = 1;
+    }
+    if (dyad_deadline_passed(outage->deadline))
+        return dyad_deadline_report(outage->deadline,
+                                    "went away and has not come back; run `dyad start`");
+    if (dyad_now_ms() - outage->since_ms >= PATIENCE_MS ||
         __atomic_load_n(&stub->contact, __ATOMIC_RELAXED) == DYAD_CONTACT_GIVEN_UP) {
         __atomic_store_n(&stub->contact, DYAD_CONTACT_GIVEN_UP, __ATOMIC_RELAXED);
         return dyad_report_cause(call, ECONNREFUSED,
@@ -58,6 +59,14 @@ static int await_return(struct dyad_stub *stub, struct dyad_call *call, struct o
     return 0;
 }
 
+/* The service's queue of new connections is full. Without DYAD_TIMEOUT, connect blocks. */
+static int await_acceptance(struct dyad_call *call, struct outage *outage) {
+    enum { PAUSE_MS = 20 };
+    if (dyad_deadline_passed(outage->deadline))
+        return dyad_deadline_report(outage->deadline, "accepts no connection; run `dyad doctor`");
+    return !pause_uninterrupted(PAUSE_MS) && may_be_interrupted(call->op) ? EINTR : 0;
+}
+
 __attribute__((noinline)) static int start_service(const struct dyad_stub *stub,
                                                    struct dyad_call *call, struct outage *outage) {
     if (!stub->flux_uri[0] || outage->autostarted)
@@ -66,7 +75,12 @@ __attribute__((noinline)) static int start_service(const struct dyad_stub *stub,
     outage->autostarted = true;
     char said[512];
     struct text complaint = text_in(said, sizeof said);
-    if (dyad_autostart(stub, &complaint)) return 0;
+    int error = dyad_autostart(stub, &complaint);
+    if (error == ETIMEDOUT)
+        return dyad_deadline_report(outage->deadline,
+                                    "has not started yet; run `dyad start` beforehand");
+    dyad_deadline_renew(outage->deadline);
+    if (!error) return 0;
     return dyad_report_cause(call, ECONNREFUSED,
                              "no service is running, and none can be started: ", said);
 }
@@ -94,6 +108,7 @@ static int reconnect(struct dyad_stub *stub, struct dyad_call *call,
         int error = fd == -ECONNREFUSED || (fd == -ENOENT && expected)
                         ? await_return(stub, call, outage)
                     : fd == -ENOENT ? start_service(stub, call, outage)
+                    : fd == -EAGAIN ? await_acceptance(call, outage)
                                     : explain_refusal(call, -fd);
         if (error) return error;
     }
@@ -102,7 +117,7 @@ static int reconnect(struct dyad_stub *stub, struct dyad_call *call,
 }
 
 static int greet(struct dyad_stub *stub, struct dyad_call *call,
-                 struct dyad_connection *connection) {
+                 struct dyad_connection *connection, struct dyad_deadline *deadline) {
     struct dyad_call hello = {
         .op = DYAD_OP_HELLO,
         .a = DYAD_PROTOCOL_VERSION,
@@ -115,7 +130,7 @@ static int greet(struct dyad_stub *stub, struct dyad_call *call,
         hello.answer = call->answer;
         hello.answer_capacity = call->answer_capacity;
     }
-    int error = dyad_exchange(connection, &hello);
+    int error = dyad_exchange(connection, &hello, deadline);
     call->answer_length = hello.answer_length;
     if (error) connection->reusable = false;
     else __atomic_store_n(&stub->contact, DYAD_CONTACT_MADE, __ATOMIC_RELAXED);
@@ -126,16 +141,16 @@ static int attempt_call(struct dyad_stub *stub, struct dyad_call *call,
                         struct dyad_connection *connection, struct outage *outage) {
     if (connection->fd < 0) {
         int error = reconnect(stub, call, connection, outage);
-        if (!error) error = greet(stub, call, connection);
+        if (!error) error = greet(stub, call, connection, outage->deadline);
         if (error || call->op == DYAD_OP_HELLO) return error;
     }
-    if (!outage->since_ms) return dyad_exchange(connection, call);
+    if (!outage->since_ms) return dyad_exchange(connection, call, outage->deadline);
 
     /* If the service stays up for a second, the outage is over, and the next gets
      * its own 30 s. A request that crashes it at once must not repeat for ever. */
-    int64_t start_ms = now_ms();
-    int error = dyad_exchange(connection, call);
-    if (now_ms() - start_ms > 10 * LONGEST_PAUSE_MS) outage->since_ms = 0;
+    int64_t start_ms = dyad_now_ms();
+    int error = dyad_exchange(connection, call, outage->deadline);
+    if (dyad_now_ms() - start_ms > 10 * LONGEST_PAUSE_MS) outage->since_ms = 0;
     return error;
 }
 
@@ -145,7 +160,9 @@ int dyad_stub_call(struct dyad_stub *stub, struct dyad_call *call) {
     call->placeholder = -1;
 
     struct dyad_connection connection;
-    struct outage outage = {0};
+    struct dyad_deadline deadline = {.stub = stub, .call = call};
+    struct outage outage = {.deadline = stub->timeout_ms ? &deadline : NULL};
+    dyad_deadline_renew(outage.deadline);
     dyad_pool_take(stub, &connection);
     if (call->op == DYAD_OP_HELLO) dyad_pool_disconnect(&connection);
     int error;

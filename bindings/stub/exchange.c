@@ -14,13 +14,30 @@ enum { SMALL_PAYLOAD = 512 };
 struct reader {
     struct dyad_connection *connection;
     struct dyad_call *call;
+    struct dyad_deadline *deadline;
     bool waiting, signalled;
     size_t start, end;
     char ahead[256]; /* so that a usual reply takes one system call */
     char *large; /* mapped for the first payload that is not small */
 };
 
-static int send_request(int fd, const struct dyad_call *call) {
+/* Waits for a socket that does not block. A signal before the wait for a name has
+ * begun is only noted. */
+static int await_socket(struct reader *reader, short events) {
+    /* Most replies come within a millisecond, which is worth a cheaper poll. A
+     * signal that early is one from the instant before the wait. */
+    struct pollfd socket = {reader->connection->fd, events, 0};
+    struct timespec moment = {.tv_nsec = 1000000};
+    if (!reader->waiting && SYS(ppoll, &socket, 1, &moment, NULL, KERNEL_SIGSET) > 0) return 0;
+
+    int error = dyad_deadline_await(reader->deadline, socket.fd, events, reader->waiting);
+    if (error != EINTR || reader->waiting) return error;
+    reader->signalled = true;
+    return 0;
+}
+
+static int send_request(struct reader *reader) {
+    const struct dyad_call *call = reader->call;
     size_t path_length = call->path ? strlen(call->path) : 0;
     if (path_length >= DYAD_PATH_MAX) return ENAMETOOLONG;
     if (call->rest_length > DYAD_MAX_PAYLOAD - path_length) return E2BIG;
@@ -38,8 +55,13 @@ static int send_request(int fd, const struct dyad_call *call) {
                             {(void *)call->rest, call->rest_length}};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = 3};
     while (message.msg_iovlen) {
-        long sent = SYS(sendmsg, fd, &message, MSG_NOSIGNAL);
+        long sent = SYS(sendmsg, reader->connection->fd, &message, MSG_NOSIGNAL);
         if (sent == -EINTR) continue;
+        if (sent == -EAGAIN && reader->deadline) {
+            int error = await_socket(reader, POLLOUT);
+            if (error) return error;
+            continue;
+        }
         if (sent < 0) return DYAD_BROKEN;
         for (; message.msg_iovlen && (size_t)sent >= message.msg_iov->iov_len; message.msg_iovlen--)
             sent -= (long)message.msg_iov++->iov_len;
@@ -108,6 +130,11 @@ static int receive_some(struct reader *reader, void *into, size_t capacity, size
             keep_descriptors(reader->call, &message);
             *count = (size_t)got;
             return 0;
+        }
+        if (got == -EAGAIN && reader->deadline) {
+            int error = await_socket(reader, POLLIN);
+            if (error) return error;
+            continue;
         }
         if (got == -EFAULT) return EFAULT;
         if (got != -EINTR) return DYAD_BROKEN;
@@ -179,7 +206,10 @@ static char *large_buffer(struct reader *reader) {
 static int handle_frame(struct reader *reader, const struct dyad_reply_header *frame) {
     struct dyad_call *call = reader->call;
     if (frame->length > DYAD_MAX_PAYLOAD) return reject_reply(call);
-    if (frame->kind == DYAD_KIND_DATA) reader->waiting = false;
+    if (frame->kind == DYAD_KIND_DATA) {
+        reader->waiting = false;
+        dyad_deadline_renew(reader->deadline);
+    }
     if (frame->kind == DYAD_KIND_DATA && call->into) return receive_in_place(reader, frame);
 
     char small[SMALL_PAYLOAD];
@@ -206,14 +236,15 @@ static int handle_frame(struct reader *reader, const struct dyad_reply_header *f
     }
 }
 
-int dyad_exchange(struct dyad_connection *connection, struct dyad_call *call) {
-    struct reader reader = {.connection = connection, .call = call};
+int dyad_exchange(struct dyad_connection *connection, struct dyad_call *call,
+                  struct dyad_deadline *deadline) {
+    struct reader reader = {.connection = connection, .call = call, .deadline = deadline};
     struct dyad_reply_header frame = {.kind = DYAD_KIND_WAITING};
     connection->reusable = false;
     call->outcome = 0;
     call->placeholder = -1;
 
-    int error = send_request(connection->fd, call);
+    int error = send_request(&reader);
     while (!error && frame.kind != DYAD_KIND_DONE) {
         error = receive_all(&reader, &frame, sizeof frame);
         if (!error) error = handle_frame(&reader, &frame);

@@ -94,7 +94,7 @@ void dyad_pool_take(const struct dyad_stub *stub, struct dyad_connection *connec
 
 /* Programs count on getting the lowest free number, and shells use those up to
  * 255. A number far higher would make every fork copy a large table. */
-static int move_high(int fd) {
+int dyad_move_high(int fd) {
     struct rlimit limit = {0};
     SYS(prlimit64, 0, RLIMIT_NOFILE, NULL, &limit);
     rlim_t top = limit.rlim_cur < 1024 ? limit.rlim_cur : 1024;
@@ -105,7 +105,7 @@ static int move_high(int fd) {
 }
 
 void dyad_pool_adopt(struct dyad_connection *connection, int fd) {
-    connection->fd = move_high(fd);
+    connection->fd = dyad_move_high(fd);
     connection->inode = socket_inode(connection->fd);
     if (!connection->slot) return;
     connection->slot->fd = connection->fd;

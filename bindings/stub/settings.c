@@ -4,8 +4,6 @@
 #endif
 #include "internal.h"
 
-static bool is_blank(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
-
 static void add_trimmed(struct text *text, const char *value) {
     while (is_blank(*value)) value++;
     size_t length = strlen(value);
@@ -34,8 +32,7 @@ bool dyad_stub_switch(const struct dyad_stub *stub, const char *key) {
     const char *value = dyad_stub_setting(stub, key);
     char lower[8];
     if (!value || strlen(value) >= sizeof lower) return false;
-    for (size_t i = 0; (lower[i] = value[i]); i++)
-        if (lower[i] >= 'A' && lower[i] <= 'Z') lower[i] += 'a' - 'A';
+    for (size_t i = 0; (lower[i] = to_lower(value[i])); i++) {}
     return !strcmp(lower, "1") || !strcmp(lower, "true") || !strcmp(lower, "yes") ||
            !strcmp(lower, "on");
 }
@@ -97,6 +94,7 @@ int dyad_stub_init(struct dyad_stub *stub, const char *const *settings, const ch
     }
     set_directory(&stub->producer, dyad_stub_setting(stub, "DYAD_PATH_PRODUCER"));
     set_directory(&stub->consumer, dyad_stub_setting(stub, "DYAD_PATH_CONSUMER"));
+    stub->timeout_ms = dyad_duration_ms(dyad_stub_setting(stub, "DYAD_TIMEOUT"));
     dyad_autostart_prepare(stub);
     return first_error;
 }

@@ -12,7 +12,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "protocol.h"
+#include "frames.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -33,6 +33,7 @@ struct dyad_stub {
 
     uint64_t id;
     int contact;
+    int64_t timeout_ms; /* DYAD_TIMEOUT, or 0 */
     const char *library;
     char flux_uri[DYAD_PATH_MAX];
     char job[128]; /* its ID in Slurm or PBS */
@@ -106,7 +107,8 @@ struct dyad_call {
 
 /* Sends a request and waits for its end, connecting, starting a service inside
  * Flux and riding out a restart as needed. It gives ECONNREFUSED if there is no
- * service, and EINTR if a handler without SA_RESTART ran during a wait.
+ * service, ETIMEDOUT if it is gone or frozen for all of DYAD_TIMEOUT, and EINTR
+ * if a handler without SA_RESTART ran during a wait.
  * DYAD_OP_HELLO needs no arguments: it checks the settings and answers with the
  * service's own. */
 int dyad_stub_call(struct dyad_stub *stub, struct dyad_call *call);

@@ -21,6 +21,8 @@
 #define SYS_openat2 437
 #endif
 
+enum { KERNEL_SIGSET = 8 /* the size of a set of signals */ };
+
 static inline long dyad_syscall(long number, long a, long b, long c, long d, long e, long f) {
 #if defined(__x86_64__)
 #define DYAD_OWN_SYSCALL 1

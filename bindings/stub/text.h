@@ -39,6 +39,10 @@ static inline void text_add_number(struct text *text, uint64_t number) {
     text_add_bytes(text, start, (size_t)(end - start));
 }
 
+static inline bool is_blank(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
+
+static inline char to_lower(char c) { return c >= 'A' && c <= 'Z' ? (char)(c + 'a' - 'A') : c; }
+
 static inline bool starts_with(const char *string, const char *prefix) {
     return strncmp(string, prefix, strlen(prefix)) == 0;
 }

@@ -2,6 +2,8 @@
 // node's service. docs/socket-protocol.md specifies it.
 package local
 
+//go:generate go run ./cheader frame.go ../../bindings/stub/protocol.h
+
 import (
 	"encoding/binary"
 	"fmt"
@@ -168,7 +170,7 @@ func (r *Reply) AppendHeader(b []byte) []byte {
 func parseReplyHeader(header []byte) (Reply, int, error) {
 	length := le.Uint32(header)
 	if length > MaxPayload {
-		return Reply{}, 0, fmt.Errorf("a reply of %d bytes", length)
+		return Reply{}, 0, errPayload
 	}
 	return Reply{
 		Kind:    Kind(le.Uint16(header[4:])),

@@ -67,7 +67,7 @@ static void try_reply(bool damaged) {
         .answer = malloc(room), .answer_capacity = room,
         .error = calloc(room, 1), .error_capacity = room,
     };
-    int error = dyad_exchange(&connection, &call);
+    int error = dyad_exchange(&connection, &call, NULL);
     CHECK(error >= DYAD_BROKEN && call.placeholder == -1 && strlen(call.error) < room, "%d", error);
     CHECK(error || !call.into || (size_t)call.value <= data.length, "a count past the buffer");
     if (!damaged) {
