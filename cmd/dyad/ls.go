@@ -42,7 +42,7 @@ func lsCommand() *cobra.Command {
 		}
 		path := n.consumerDir()
 		if len(args) > 0 {
-			if path, err = n.resolve(args[0], path, true); err != nil {
+			if path, err = n.resolveListed(args[0]); err != nil {
 				return err
 			}
 		} else if path == "" {
@@ -58,6 +58,17 @@ func lsCommand() *cobra.Command {
 		return printListing(rows, *long)
 	}
 	return cmd
+}
+
+// resolveListed follows a link only if its target is here. Like ls, the command
+// otherwise shows the link itself.
+func (n *node) resolveListed(typed string) (string, error) {
+	path, err := n.absolute(typed, n.consumerDir())
+	if err != nil {
+		return "", err
+	}
+	_, unreachable := os.Stat(path)
+	return n.resolve(path, n.consumerDir(), unreachable == nil)
 }
 
 func printJSON(value any) error {
