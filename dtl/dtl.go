@@ -27,6 +27,8 @@ var (
 	ErrClosed = errors.New("the transport is closed")
 	// ErrTooLarge means that a request exceeds MaxRequest.
 	ErrTooLarge = errors.New("the request is too large")
+	// ErrForgotten means that Forget ended the call.
+	ErrForgotten = errors.New("the peer has stopped or restarted")
 )
 
 // Transport is one rail of one back end. It is safe for concurrent use.
@@ -47,6 +49,22 @@ type Transport interface {
 	// Close ends the calls in flight on both sides, waits for Handlers and
 	// releases everything. Closing twice is harmless.
 	Close() error
+}
+
+// Forgetter is a Transport that can be told that a peer has gone, which it
+// might otherwise learn only by waiting for Config.Timeout, or never.
+type Forgetter interface {
+	// Forget fails the calls in flight to peer with ErrForgotten, and releases
+	// what the Transport keeps for that address. It does not block. A later
+	// Fetch connects afresh, so forgetting a living peer does no lasting harm.
+	Forget(peer string)
+}
+
+// Forget tells t that a peer has gone, if t is a Forgetter.
+func Forget(t Transport, peer string) {
+	if f, ok := t.(Forgetter); ok {
+		f.Forget(peer)
+	}
 }
 
 // Handler answers one request by filling in reply, which arrives zeroed apart
@@ -90,7 +108,10 @@ type Config struct {
 	// Moved, if set, is called after a Transport has had to change its Addr
 	// to recover from a fault. Peers cannot reach it until they learn that.
 	Moved func()
-	Log   zerolog.Logger
+	// Lost, if set, may be called when a connection to a peer has broken, as a
+	// hint that its address may be out of date. It must not block.
+	Lost func(peer string)
+	Log  zerolog.Logger
 }
 
 // Patience returns Timeout or its default.

@@ -42,7 +42,8 @@ func (t *transport) Fetch(ctx context.Context, peer string, request []byte, dst 
 		return err
 	}
 	f := fetch{transport: t, rank: rank, service: service, number: binary.LittleEndian.AppendUint64(nil, rand.Uint64())}
-	if err = f.run(ctx, request, dst); err != nil {
+	err = t.fetches.Run(ctx, peer, func(ctx context.Context) error { return f.run(ctx, request, dst) })
+	if err != nil {
 		for _, call := range f.asked {
 			call.Abandon()
 		}
@@ -50,6 +51,10 @@ func (t *transport) Fetch(ctx context.Context, peer string, request []byte, dst 
 	}
 	return err
 }
+
+// Forget implements dtl.Forgetter. A broker does not fail the requests that a
+// service had received when it died.
+func (t *transport) Forget(peer string) { t.fetches.Forget(peer) }
 
 func (f *fetch) run(ctx context.Context, request []byte, dst io.Writer) error {
 	if err := f.ask(ctx, methodOpen, append(f.number, request...)); err != nil {

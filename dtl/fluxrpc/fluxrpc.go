@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"dyad/dtl"
+	"dyad/dtl/internal/inflight"
 	"dyad/internal/flux"
 )
 
@@ -46,6 +47,7 @@ type transport struct {
 	// closing ends with the Transport.
 	closing context.Context
 	stop    context.CancelFunc
+	fetches inflight.Calls
 
 	mu      sync.Mutex
 	streams map[streamKey]*stream
@@ -58,8 +60,8 @@ func open(uri string, config dtl.Config) (dtl.Transport, error) {
 	}
 	t := &transport{handler: config.Handler, patience: config.Patience(), streams: map[streamKey]*stream{}}
 	t.closing, t.stop = context.WithCancel(context.Background())
-	t.mu.Lock() // hear takes it, and so sees conn
-	conn, err := flux.Open(uri, t.hear)
+	t.mu.Lock() // onRequest takes it, and so sees conn
+	conn, err := flux.Open(uri, t.onRequest)
 	t.conn = conn
 	t.mu.Unlock()
 	if err != nil {

@@ -39,7 +39,7 @@ var (
 	replies = sync.Pool{New: func() any { return new(dtl.Reply) }}
 )
 
-func (t *transport) hear(request *flux.Message) {
+func (t *transport) onRequest(request *flux.Message) {
 	t.mu.Lock()
 	errno := t.dispatch(request)
 	t.mu.Unlock()
@@ -74,7 +74,7 @@ func (t *transport) dispatch(request *flux.Message) syscall.Errno {
 	case method == methodNext && s != nil && len(s.asked) < window:
 		s.asked <- request
 		return 0
-	default: // a drop, or a consumer that has lost its way
+	default: // a drop, or a request that does not fit the stream's state
 		t.end(key)
 	}
 	return errnoEnded

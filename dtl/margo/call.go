@@ -2,7 +2,15 @@
 
 package margo
 
-// #include "instance.h"
+/*
+#include <string.h>
+#include "instance.h"
+
+// Returns the length of the address, or 0.
+static size_t caller_address(margo_instance_id margo, hg_handle_t call, char *text, hg_size_t size) {
+	return margo_addr_to_string(margo, text, &size, margo_get_info(call)->addr) == HG_SUCCESS ? strlen(text) : 0;
+}
+*/
 import "C"
 
 import (
@@ -20,6 +28,9 @@ func (f *fabric) dial(addr string) (C.hg_addr_t, error) {
 	if !strings.HasPrefix(addr, protocol+"://") || strings.Contains(addr, "\x00") {
 		return nil, fmt.Errorf("%.60q is not an address of Margo's %s", addr, protocol)
 	}
+	if f.shared {
+		f.met.add(addr)
+	}
 	text := C.CString(addr)
 	defer C.free(unsafe.Pointer(text))
 	var peer C.hg_addr_t
@@ -28,6 +39,8 @@ func (f *fabric) dial(addr string) (C.hg_addr_t, error) {
 }
 
 func (f *fabric) hangUp(peer C.hg_addr_t) { C.margo_addr_free(f.margo, peer) }
+
+func (f *fabric) Forget(addr string) { f.peers.Drop(addr) }
 
 func message(e *C.event) []byte {
 	return unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(e), C.sizeof_event)), e.length)
@@ -39,12 +52,24 @@ func (f *fabric) drain() {
 	for e, next := C.instance_take_events(f.instance), (*C.event)(nil); e != nil; e = next {
 		next = e.next
 		if e.call != nil {
+			f.noteCaller(e)
 			f.receive(&inbound{f, e})
 		} else if done := f.stopWaiting(uint64(e.id)); done != nil {
 			done <- e
 		} else {
 			C.free(unsafe.Pointer(e))
 		}
+	}
+}
+
+// noteCaller adds the sender of a call to met. Only drain calls it.
+func (f *fabric) noteCaller(e *C.event) {
+	if !f.shared {
+		return
+	}
+	size := C.caller_address(f.margo, e.call, &f.callerText[0], C.size_t(len(f.callerText)))
+	if size > 0 {
+		f.met.add(unsafe.String((*byte)(unsafe.Pointer(&f.callerText[0])), size))
 	}
 }
 
@@ -97,8 +122,8 @@ func (f *fabric) Call(ctx context.Context, addr string, call []byte, use func([]
 		defer f.sending.Unlock()
 		return C.instance_call(f.instance, id, peer.Endpoint, unsafe.Pointer(&call[0]), C.uint32_t(len(call)))
 	})
-	if errors.Is(err, rma.ErrTimeout) {
-		f.unanswered.Store(true)
+	if f.shared && errors.Is(err, rma.ErrTimeout) {
+		f.unanswered.add(addr)
 	}
 	f.peers.Release(peer, err != nil && ctx.Err() == nil)
 	if err != nil {

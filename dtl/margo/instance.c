@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/queue.h>
+#include <time.h>
 
 #include "log.h"
 #include "primary.h"
@@ -20,7 +21,7 @@ typedef struct operation {
     hg_handle_t handle; /* of a call or an answer */
     hg_op_id_t transfer;
     hg_bulk_t remote;
-    double due; /* of an answer, for which Margo has no deadline; else 0 */
+    double due; /* when to give up a call or an answer; 0 for a transfer */
     event *ending; /* made beforehand, so that the end can always be told */
 } operation;
 
@@ -95,6 +96,13 @@ static void on_call(hg_handle_t handle) {
 }
 DEFINE_MARGO_RPC_HANDLER(on_call)
 
+/* Margo's own deadlines follow the wall clock, so none of them is used. */
+static double monotonic_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
 /* An operation with id 0 is an answer, and ends without an event. */
 static operation *begin(instance *self, uint64_t id, hg_handle_t handle) {
     operation *op = malloc(sizeof *op);
@@ -105,7 +113,7 @@ static operation *begin(instance *self, uint64_t id, hg_handle_t handle) {
         return NULL;
     }
     *op = (operation){.instance = self, .id = id, .handle = handle, .ending = ending};
-    if (!id) op->due = ABT_get_wtime() + self->timeout_ms / 1000;
+    if (handle) op->due = monotonic_seconds() + self->timeout_ms / 1000;
     pthread_mutex_lock(&self->lock);
     LIST_INSERT_HEAD(&self->operations, op, link);
     __atomic_fetch_add(&self->underway, 1, __ATOMIC_SEQ_CST);
@@ -166,7 +174,7 @@ hg_return_t instance_call(instance *self, uint64_t id, hg_addr_t peer, const voi
         return status == HG_SUCCESS ? HG_NOMEM : status;
     }
     payload in = {.bytes = message, .length = length};
-    return unless_failed(op, margo_cforward_timed(handle, &in, self->timeout_ms, on_answer, op));
+    return unless_failed(op, margo_cforward(handle, &in, on_answer, op));
 }
 
 static void on_answered(void *op, hg_return_t status) { end(op, status); }
@@ -181,9 +189,9 @@ hg_return_t instance_answer(instance *self, hg_handle_t call, const void *messag
     return unless_failed(op, margo_crespond(call, &out, on_answered, op));
 }
 
-void instance_cancel_late_answers(instance *self) {
+void instance_cancel_overdue(instance *self) {
     operation *op;
-    double now = ABT_get_wtime();
+    double now = monotonic_seconds();
     pthread_mutex_lock(&self->lock);
     LIST_FOREACH(op, &self->operations, link) {
         if (op->due && op->due < now) HG_Cancel(op->handle);

@@ -32,8 +32,8 @@ hg_return_t instance_transfer(instance *self, uint64_t id, hg_bulk_op_t way, hg_
 
 /* Ends a peer's call. */
 hg_return_t instance_answer(instance *self, hg_handle_t call, const void *message, uint32_t length);
-/* Gives up the answers that peers have not taken within the timeout. */
-void instance_cancel_late_answers(instance *self);
+/* Gives up the calls and answers that have outlasted the timeout. */
+void instance_cancel_overdue(instance *self);
 
 /* Asks Mercury to give up one operation, or with id 0 all of them. */
 void instance_cancel(instance *self, uint64_t id);

@@ -16,7 +16,6 @@ import (
 	"runtime"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -30,11 +29,7 @@ import (
 func Backend() dtl.Backend {
 	return dtl.Backend{
 		Name: "margo",
-		Open: func(config dtl.Config) (dtl.Transport, error) {
-			return rma.Open(config, dtl.Push, func(receive func(rma.Inbound)) (rma.Fabric, error) {
-				return open(config, receive)
-			})
-		},
+		Open: openTransport,
 		Describe: func() (string, []string) {
 			var major, minor, patch C.uint
 			C.HG_Version_get(&major, &minor, &patch)
@@ -55,7 +50,11 @@ type fabric struct {
 	maxAnswer int
 	peers     rma.Peers[C.hg_addr_t]
 
-	unanswered atomic.Bool // an operation was given up
+	// shared says that the protocol is na+sm. Only then are the sets kept: the
+	// peers that have called or been called, and those that owe an answer.
+	shared          bool
+	met, unanswered endpoints
+	callerText      []C.char // scratch space of noteCaller
 
 	// Threads take turns in Mercury's queues by spinning, so with more of them
 	// than cores each turn costs a time slice. They wait here instead. Over
@@ -79,7 +78,7 @@ func check(doing string, status C.hg_return_t) error {
 	switch status {
 	case C.HG_SUCCESS:
 		return nil
-	case C.HG_TIMEOUT:
+	case C.HG_TIMEOUT, C.HG_CANCELED: // only what is overdue is cancelled under a caller
 		return rma.ErrTimeout
 	}
 	return fmt.Errorf("could not %s through Margo: %s", doing, C.GoString(C.HG_Error_to_string(status)))
@@ -139,6 +138,7 @@ func open(config dtl.Config, receive func(rma.Inbound)) (*fabric, error) {
 	f.margo = C.instance_margo(f.instance)
 	f.maxAnswer = min(int(C.HG_Class_get_output_eager_size(C.margo_get_class(f.margo)))-framing, rma.MaxMessage)
 	if f.addr, err = f.ownAddress(); err == nil {
+		f.shared, f.callerText = strings.HasPrefix(f.addr, sharedPrefix), make([]C.char, 128)
 		f.wakeup, err = rma.NewWakeup(f.eventfd)
 	}
 	if err != nil {
@@ -146,7 +146,7 @@ func open(config dtl.Config, receive func(rma.Inbound)) (*fabric, error) {
 		return nil, err
 	}
 	f.dispatch.Go(func() { f.wakeup.Run(f.drain) })
-	f.dispatch.Go(f.expireAnswers)
+	f.dispatch.Go(f.cancelOverdue)
 	return f, nil
 }
 
@@ -172,14 +172,15 @@ func (f *fabric) start(address string) (err error) {
 	return nil
 }
 
-// expireAnswers frees what answers to frozen peers would hold for good.
-func (f *fabric) expireAnswers() {
+// cancelOverdue frees what answers to frozen peers, and calls that nobody waits
+// for any more, would hold for good.
+func (f *fabric) cancelOverdue() {
 	ticks := time.NewTicker(f.config.Patience() / 2)
 	defer ticks.Stop()
 	for {
 		select {
 		case <-ticks.C:
-			C.instance_cancel_late_answers(f.instance)
+			C.instance_cancel_overdue(f.instance)
 		case <-f.closing:
 			return
 		}
@@ -225,19 +226,18 @@ func (f *fabric) Close() error {
 	f.dispatch.Wait()
 	f.drain()
 	unix.Close(f.eventfd)
-	if !f.settles(50 * time.Millisecond) { // the last answers are going out
-		f.unanswered.Store(true)
+	cutShort := !f.idleWithin(50 * time.Millisecond) // the last answers are going out
+	if cutShort {
 		C.instance_cancel(f.instance, 0)
 	}
-	// libfabric cannot cancel what it has begun to send to a frozen peer. And
-	// na+sm would pass our queues on with late answers in them, which stalls
-	// whoever gets them next.
-	name, shared := strings.CutPrefix(f.addr, "na+sm://")
-	if !f.settles(2*time.Second) || shared && f.unanswered.Load() {
+	// Freeing is unsafe in two cases. libfabric cannot cancel what it has begun to
+	// send to a frozen peer. And over na+sm, a peer that still owes us an answer
+	// would give our queue to its next caller, whom the late answer then stalls.
+	if !f.idleWithin(2*time.Second) || f.shared && (cutShort || f.unanswered.anyLiving()) {
 		f.config.Log.Info().Msg("stopping Margo without freeing it, because a peer has not answered")
 		C.instance_abandon(f.instance)
-		if shared {
-			removeEndpoint(name)
+		if f.shared {
+			removeEndpoint(strings.TrimPrefix(f.addr, sharedPrefix))
 		}
 		return nil
 	}
@@ -256,8 +256,8 @@ func (f *fabric) Close() error {
 	return nil
 }
 
-func (f *fabric) settles(within time.Duration) bool {
-	for deadline := time.Now().Add(within); f.Held() > 0; time.Sleep(time.Millisecond) {
+func (f *fabric) idleWithin(limit time.Duration) bool {
+	for deadline := time.Now().Add(limit); f.Held() > 0; time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			return false
 		}

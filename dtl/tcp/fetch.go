@@ -6,26 +6,21 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
-	"net/netip"
 	"sync"
 
 	"dyad/dtl"
 	"dyad/internal/socket"
 )
 
-const (
-	// bufferSize keeps a piece in the core's cache from socket to file.
-	bufferSize  = 256 << 10
-	idlePerPeer = 16
-)
+// bufferSize keeps a piece in the core's cache from socket to file.
+const bufferSize = 256 << 10
 
 var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
 
-// errSilent marks a connection that failed before any of the reply.
-type errSilent struct{ error }
+// errNoReply marks a connection that failed before any of the reply.
+type errNoReply struct{ error }
 
-func (e errSilent) Unwrap() error { return e.error }
+func (e errNoReply) Unwrap() error { return e.error }
 
 func (t *transport) Fetch(ctx context.Context, peer string, request []byte, dst io.Writer) error {
 	if len(request) > dtl.MaxRequest {
@@ -53,8 +48,8 @@ func (t *transport) Fetch(ctx context.Context, peer string, request []byte, dst 
 		case errors.Is(err, socket.ErrStalled):
 			// Its other connections have most likely been cut as well.
 			t.forget(peer)
-			return fmt.Errorf("%s made no progress for %v", peer, t.config.Patience())
-		case !pooled || !errors.As(err, new(errSilent)):
+			return fmt.Errorf("%s made %w for %v", peer, socket.ErrStalled, t.config.Patience())
+		case !pooled || !errors.As(err, new(errNoReply)):
 			return err
 		}
 		// The peer closed a connection while it lay idle.
@@ -65,9 +60,14 @@ func (t *transport) call(ctx context.Context, c *socket.Conn, peer string, reque
 	err := t.exchange(ctx, c, request, dst)
 	if err == nil {
 		t.keep(peer, c)
-	} else {
-		t.drop(c)
+		return nil
 	}
+	t.mu.Lock()
+	if t.conns[c] != peer {
+		err = dtl.ErrForgotten
+	}
+	t.mu.Unlock()
+	t.drop(c)
 	return err
 }
 
@@ -77,11 +77,11 @@ func (t *transport) exchange(ctx context.Context, c *socket.Conn, request []byte
 	patience := t.config.Patience()
 	frame := append(le.AppendUint32(append(buffer[:0], tag...), uint32(len(request))), request...)
 	if err := c.Write(ctx, frame, false, patience); err != nil {
-		return errSilent{err}
+		return errNoReply{err}
 	}
 	n, err := c.Read(ctx, buffer[:], headerSize, patience)
 	if err != nil {
-		return errSilent{err}
+		return errNoReply{err}
 	}
 	left, piece := le.Uint64(buffer[:]), buffer[headerSize:n]
 	if left == refusal {
@@ -114,51 +114,4 @@ func (t *transport) enter() bool {
 		t.running.Add(1)
 	}
 	return !t.closed
-}
-
-func (t *transport) take(ctx context.Context, peer string) (c *socket.Conn, pooled bool, err error) {
-	t.mu.Lock()
-	idle := t.idle[peer]
-	if n := len(idle); n > 0 {
-		c, t.idle[peer] = idle[n-1], idle[:n-1]
-	}
-	t.mu.Unlock()
-	if c != nil {
-		return c, true, nil
-	}
-	// Only numeric addresses are announced, so none is ever looked up.
-	if _, err := netip.ParseAddrPort(peer); err != nil {
-		return nil, false, fmt.Errorf("%q is not a TCP address", peer)
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(t.ctx, cancel)()
-	raw, err := t.dialer.DialContext(ctx, "tcp", peer)
-	if err != nil {
-		return nil, false, err
-	}
-	c, err = t.adopt(raw.(*net.TCPConn))
-	return c, false, err
-}
-
-func (t *transport) keep(peer string, c *socket.Conn) {
-	t.mu.Lock()
-	kept := !t.closed && len(t.idle[peer]) < idlePerPeer
-	if kept {
-		t.idle[peer] = append(t.idle[peer], c)
-	}
-	t.mu.Unlock()
-	if !kept {
-		t.drop(c)
-	}
-}
-
-func (t *transport) forget(peer string) {
-	t.mu.Lock()
-	idle := t.idle[peer]
-	delete(t.idle, peer)
-	t.mu.Unlock()
-	for _, c := range idle {
-		t.drop(c)
-	}
 }

@@ -12,43 +12,43 @@ import (
 // lookupTime keeps a name server that does not answer from delaying a start.
 const lookupTime = 500 * time.Millisecond
 
-// outlet is an address on an interface that has a link.
-type outlet struct {
+// localAddress is an address on an interface that has a link.
+type localAddress struct {
 	name string
 	ip   net.IP
 }
 
-func outlets() (list []outlet) {
+func localAddresses() (list []localAddress) {
 	links, _ := net.Interfaces()
 	for _, link := range links {
 		for _, ip := range addressesOf(&link) {
 			if link.Flags&net.FlagRunning != 0 && !ip.IsLoopback() {
-				list = append(list, outlet{link.Name, ip})
+				list = append(list, localAddress{link.Name, ip})
 			}
 		}
 	}
 	return list
 }
 
-func (o outlet) namedLike(prefixes ...string) bool {
+func (o localAddress) namedLike(prefixes ...string) bool {
 	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(o.name, prefix) })
 }
 
 // fast tells IP over InfiniBand or Slingshot.
-func (o outlet) fast() bool { return o.namedLike("ib", "hsn", "hsi") }
+func (o localAddress) fast() bool { return o.namedLike("ib", "hsn", "hsi") }
 
 // AddressToward picks the address that other machines most surely reach: the
 // one that leads to peer, a host that this one is known to talk to; else that
 // of the host name; else that of the default route; else any with a link.
 func AddressToward(peer string) string {
-	all := outlets()
+	all := localAddresses()
 	if len(all) == 0 {
 		return "127.0.0.1"
 	} else if len(all) == 1 {
 		return all[0].ip.String()
 	}
 	among := func(ips []net.IP) int {
-		return slices.IndexFunc(all, func(o outlet) bool { return slices.ContainsFunc(ips, o.ip.Equal) })
+		return slices.IndexFunc(all, func(o localAddress) bool { return slices.ContainsFunc(ips, o.ip.Equal) })
 	}
 	i := among(sourcesToward(peer))
 	if i < 0 {
@@ -57,13 +57,13 @@ func AddressToward(peer string) string {
 	}
 	if i < 0 {
 		routed := defaultInterfaces()
-		i = slices.IndexFunc(all, func(o outlet) bool { return slices.Contains(routed, o.name) })
+		i = slices.IndexFunc(all, func(o localAddress) bool { return slices.Contains(routed, o.name) })
 	}
 	if i < 0 {
-		i = slices.IndexFunc(all, outlet.fast)
+		i = slices.IndexFunc(all, localAddress.fast)
 	}
 	if i < 0 {
-		i = slices.IndexFunc(all, func(o outlet) bool { return !o.namedLike("docker", "virbr", "br-") })
+		i = slices.IndexFunc(all, func(o localAddress) bool { return !o.namedLike("docker", "virbr", "br-") })
 	}
 	return all[max(i, 0)].ip.String()
 }
@@ -71,8 +71,8 @@ func AddressToward(peer string) string {
 // FastInterface names an interface of InfiniBand or Slingshot, unless there is
 // none or host is on one.
 func FastInterface(host string) string {
-	fast := slices.DeleteFunc(outlets(), func(o outlet) bool { return !o.fast() })
-	if len(fast) == 0 || slices.ContainsFunc(fast, func(o outlet) bool { return o.ip.String() == host }) {
+	fast := slices.DeleteFunc(localAddresses(), func(o localAddress) bool { return !o.fast() })
+	if len(fast) == 0 || slices.ContainsFunc(fast, func(o localAddress) bool { return o.ip.String() == host }) {
 		return ""
 	}
 	return fast[0].name

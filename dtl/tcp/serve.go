@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"dyad/dtl"
+	"dyad/internal/retry"
 	"dyad/internal/socket"
 )
 
@@ -21,7 +22,11 @@ var smallBuffers = sync.Pool{New: func() any { return new([headerSize + copyBelo
 
 var errBadFrame = errors.New("not a request of this protocol version")
 
+// acceptPauses spaces out the attempts to accept while descriptors are short.
+var acceptPauses = retry.New(5*time.Millisecond, 100*time.Millisecond)
+
 func (t *transport) accept() {
+	pauses := acceptPauses
 	for {
 		raw, err := t.listener.AcceptTCP()
 		if errors.Is(err, net.ErrClosed) {
@@ -31,13 +36,14 @@ func (t *transport) accept() {
 		var from net.Addr
 		if err == nil {
 			from = raw.RemoteAddr()
-			c, err = t.adopt(raw)
+			c, err = t.adopt(raw, "")
 		}
 		if err != nil {
 			t.config.Log.Warn().Err(err).Msg("refused a TCP connection")
-			time.Sleep(10 * time.Millisecond)
+			_ = pauses.Pause(t.ctx)
 			continue
 		}
+		pauses = acceptPauses
 		t.running.Go(func() {
 			defer t.drop(c)
 			if err := t.serve(c); errors.Is(err, errBadFrame) {

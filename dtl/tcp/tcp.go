@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dyad/dtl"
+	"dyad/dtl/internal/inflight"
 	"dyad/internal/socket"
 )
 
@@ -42,18 +43,21 @@ type transport struct {
 	ctx      context.Context
 	cancel   context.CancelFunc
 	poller   *socket.Poller
+	dials    inflight.Calls
 	running  sync.WaitGroup
 	closing  sync.Once
 
 	mu     sync.Mutex
 	closed bool
-	conns  map[*socket.Conn]struct{}
-	idle   map[string][]*socket.Conn
+	// conns has the address that each connection was made to. That is empty for
+	// one that was accepted, or whose peer has been forgotten.
+	conns map[*socket.Conn]string
+	idle  map[string][]*socket.Conn
 }
 
 // Open starts a rail.
 func Open(config dtl.Config) (dtl.Transport, error) {
-	t := &transport{config: config, conns: map[*socket.Conn]struct{}{}, idle: map[string][]*socket.Conn{}}
+	t := &transport{config: config, conns: map[*socket.Conn]string{}, idle: map[string][]*socket.Conn{}}
 	t.dialer = net.Dialer{Timeout: config.Patience(), Control: tune}
 	t.dialer.SetMultipathTCP(false)
 	host := cmp.Or(config.Host, "127.0.0.1")
@@ -123,7 +127,7 @@ func (t *transport) Close() error {
 }
 
 // adopt tracks a connection so that Close can end it.
-func (t *transport) adopt(raw *net.TCPConn) (*socket.Conn, error) {
+func (t *transport) adopt(raw *net.TCPConn, peer string) (*socket.Conn, error) {
 	c, err := t.poller.Adopt(raw)
 	if err != nil {
 		return nil, err
@@ -138,7 +142,7 @@ func (t *transport) adopt(raw *net.TCPConn) (*socket.Conn, error) {
 		c.Close()
 		return nil, fmt.Errorf("over the limit of %d connections", maxConns)
 	}
-	t.conns[c] = struct{}{}
+	t.conns[c] = peer
 	return c, nil
 }
 

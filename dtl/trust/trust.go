@@ -18,7 +18,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"sync"
-	"time"
 
 	"github.com/rs/zerolog"
 
@@ -26,7 +25,7 @@ import (
 )
 
 const (
-	// Version is that of the protocol between nodes.
+	// Version is that of the proof, whatever the version of the message inside.
 	Version    = 1
 	prefixSize = 1 + 8
 	proofSize  = sha256.Size / 2
@@ -94,7 +93,7 @@ func (c *call) Write(p []byte) (int, error) {
 // Guard lets only proven requests reach next, which must append to the
 // reply's Head. It logs each refusal, up to a few a second.
 func (k *Key) Guard(audience uint64, log zerolog.Logger, next dtl.Handler) dtl.Handler {
-	log = log.Sample(&zerolog.BurstSampler{Burst: 20, Period: time.Second})
+	log = log.Sample(new(sampler))
 	return func(ctx context.Context, request []byte, reply *dtl.Reply) error {
 		message, err := k.open(audience, request, reply)
 		if err == nil {

@@ -50,10 +50,13 @@ func (f *fabric) dial(addr string) (*link, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.endHandshakes((*handshake).stale)
+	if err := f.refusals.recent(addr); err != nil {
+		return nil, err
+	}
 	serial := f.nextSerial(addr)
 	var ep C.ucp_ep_h
-	if err := check("reach the peer", C.worker_connect(f.worker, packed, &ep)); err != nil {
-		return nil, err
+	if err := explained(func() error { return check("reach the peer", C.worker_connect(f.worker, packed, &ep)) }); err != nil {
+		return nil, f.refusals.note(addr, err)
 	}
 	lanes := describeEndpoint(ep)
 	l := &link{addr: addr, ep: ep, serial: serial, tcp: onlyTCP(lanes), sysv: strings.Contains(lanes, ":sysv/")}
@@ -64,17 +67,24 @@ func (f *fabric) dial(addr string) (*link, error) {
 	return l, nil
 }
 
-// nextSerial counts, on RDMA, the endpoints made to a peer, as UCX does.
-// Elsewhere it gives a number far past maxPaired.
+// nextSerial counts the endpoints made to a peer, as UCX does, and on RDMA
+// returns that count. Elsewhere it returns a number far past maxPaired.
+//
+// UCX keeps its count for as long as the worker lives, and a peer that looks dead
+// may only be frozen, so ours cannot be dropped either. See maxAddresses.
 func (f *fabric) nextSerial(addr string) uint64 {
-	if !f.rdma {
-		f.lastID++
-		return f.lastID
-	}
 	peer := maphash.String(addressSeed, addr)
-	f.dials[peer]++
-	return f.dials[peer]
+	if f.dials[peer]++; f.dials[peer] == 1 {
+		f.addresses.Add(1)
+	}
+	if f.rdma {
+		return f.dials[peer]
+	}
+	f.lastID++
+	return f.lastID
 }
+
+func (f *fabric) Forget(addr string) { f.links.Drop(addr) }
 
 // destination is a peer, with the serial of its link if it is the caller.
 type destination struct {

@@ -36,8 +36,8 @@ type outcome struct {
 
 func (o outcome) free() { C.free(unsafe.Pointer(o.memory)) }
 
-// settle passes an operation its outcome, and reports whether anyone waited.
-func (f *fabric) settle(op *operation, result outcome) bool {
+// deliver passes an operation its outcome, and reports whether anyone waited.
+func (f *fabric) deliver(op *operation, result outcome) bool {
 	waiting := op.outcome != nil
 	if waiting {
 		op.outcome <- result
@@ -71,7 +71,7 @@ func (f *fabric) perform(ctx context.Context, to destination, answered bool, sta
 	broken := result.err != nil
 	if err != nil {
 		f.mu.Lock()
-		f.settle(op, outcome{err: err})
+		f.deliver(op, outcome{err: err})
 		broken = errors.Is(err, rma.ErrTimeout) || op.link.backlog > maxBacklog
 		f.mu.Unlock()
 		result = <-done

@@ -68,7 +68,7 @@ func (f *fabric) poll() (moved, asleep bool) {
 					continue
 				}
 			case kindAnswer:
-				if op := f.operations[m.call]; op != nil && op.answered && f.settle(op, outcome{answer: m.message, memory: e}) {
+				if op := f.operations[m.call]; op != nil && op.answered && f.deliver(op, outcome{answer: m.message, memory: e}) {
 					continue
 				}
 			}
@@ -78,6 +78,9 @@ func (f *fabric) poll() (moved, asleep bool) {
 	f.mu.Unlock()
 	for _, l := range failed {
 		f.links.Forget(l.addr, (*link).failed)
+		if f.config.Lost != nil {
+			f.config.Lost(l.addr)
+		}
 	}
 	for _, in := range calls {
 		f.receive(in)
@@ -102,7 +105,7 @@ func (f *fabric) completed(id uint64, status C.ucs_status_t) {
 	op.link.backlog--
 	f.releaseKey(op)
 	if status != C.UCS_OK || !op.answered || op.outcome == nil {
-		f.settle(op, outcome{err: check("reach the peer", status)})
+		f.deliver(op, outcome{err: check("reach the peer", status)})
 	}
 }
 
@@ -111,7 +114,7 @@ func (f *fabric) fail(l *link, err error) {
 	f.endHandshakes(func(h *handshake) bool { return h.link == l })
 	for _, op := range f.operations {
 		if op.link == l {
-			f.settle(op, outcome{err: err})
+			f.deliver(op, outcome{err: err})
 		}
 	}
 }

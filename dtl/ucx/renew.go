@@ -8,34 +8,35 @@ import "C"
 import (
 	"context"
 	"errors"
-	"io"
-	"sync"
 	"sync/atomic"
-	"time"
 
 	"dyad/dtl"
 	"dyad/dtl/internal/rma"
 )
 
 const (
-	checkEvery = 500 * time.Millisecond
+	checkEvery = rma.CheckEvery
 	// maxMissed is how many checks in a row a worker may fail.
 	maxMissed = 6
+	// maxAddresses bounds the peers, living or dead, that one worker has known.
+	// Each costs about 100 bytes.
+	maxAddresses = 1 << 16
 )
 
-// transport replaces its worker if that goes deaf. All peers on a machine write
-// to one queue in a worker's shared memory, and one that is killed between
-// taking a slot and filling it blocks the queue for good.
+// transport replaces its worker where UCX has no other remedy. All peers on a
+// machine write to one queue in a worker's shared memory, and one that is killed
+// between taking a slot and filling it blocks the queue for good. And a worker
+// keeps something of every peer that it has ever connected to, or failed to.
 type transport struct {
-	config  dtl.Config
-	current atomic.Pointer[generation]
-	stop    context.CancelFunc
-	watcher sync.WaitGroup
+	rma.Renewing
+	current  atomic.Pointer[generation]
+	hasQueue bool
 }
 
 type generation struct {
 	dtl.Transport
 	fabric *fabric
+	missed int // checks of the queue, in a row
 }
 
 func newGeneration(config dtl.Config) (g *generation, err error) {
@@ -48,51 +49,43 @@ func newGeneration(config dtl.Config) (g *generation, err error) {
 }
 
 func openTransport(config dtl.Config) (dtl.Transport, error) {
-	first, err := newGeneration(config)
-	if err != nil {
+	t := &transport{hasQueue: allowed(true, sharedMemory...)}
+	t.Current, t.Unfit = func() dtl.Transport { return t.current.Load().Transport }, t.unfit
+	t.Replace = func() error {
+		fresh, err := newGeneration(config)
+		if err == nil {
+			t.current.Store(fresh)
+		}
+		return err
+	}
+	if err := t.Replace(); err != nil {
 		return nil, err
 	}
-	ctx, stop := context.WithCancel(context.Background())
-	t := &transport{config: config, stop: stop}
-	t.current.Store(first)
-	if allowed(true, sharedMemory...) {
-		t.watcher.Go(func() { t.watch(ctx) })
-	}
+	t.Start(config)
 	return t, nil
 }
 
-func (t *transport) watch(ctx context.Context) {
-	ticks := time.NewTicker(checkEvery)
-	defer ticks.Stop()
-	for missed := 0; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticks.C:
-		}
-		old := t.current.Load()
-		if missed++; !old.fabric.deaf(ctx) {
-			missed = 0
-		}
-		if missed < maxMissed {
-			continue
-		}
-		missed = 0
-		fresh, err := newGeneration(t.config)
-		t.config.Log.Warn().Err(err).Msg("a peer has blocked UCX's queue in shared memory; replacing the worker")
-		if err == nil {
-			t.current.Store(fresh)
-			if t.config.Moved != nil {
-				t.config.Moved()
-			}
-			old.Close()
-		}
+func (t *transport) unfit(ctx context.Context) string {
+	g := t.current.Load()
+	if t.hasQueue && g.fabric.queueBlocked(ctx) {
+		g.missed++
+	} else {
+		g.missed = 0
 	}
+	switch {
+	case g.missed >= maxMissed:
+		return "a peer has blocked UCX's queue in shared memory"
+	case g.fabric.addresses.Load() > maxAddresses:
+		return "UCX holds records of too many past peers"
+	case g.fabric.refusals.leaked.Load() >= maxLeaked:
+		return "UCX holds the sockets of too many failed connections"
+	}
+	return ""
 }
 
-// deaf sends the worker a message through its own queue. It also wakes the
-// worker, because a killed peer may have taken its signal and not sent it.
-func (f *fabric) deaf(ctx context.Context) bool {
+// queueBlocked sends the worker a message through its own queue. It also wakes
+// the worker, because a killed peer may have taken its signal and not sent it.
+func (f *fabric) queueBlocked(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, checkEvery)
 	defer cancel()
 	result := f.perform(ctx, destination{addr: f.addr}, true, func(op *operation) C.ucs_status_t {
@@ -103,23 +96,4 @@ func (f *fabric) deaf(ctx context.Context) bool {
 	})
 	result.free()
 	return errors.Is(result.err, context.DeadlineExceeded)
-}
-
-func (t *transport) Addr() string { return t.current.Load().Addr() }
-
-func (t *transport) Held() int { return t.current.Load().Transport.(interface{ Held() int }).Held() }
-
-func (t *transport) Fetch(ctx context.Context, peer string, request []byte, dst io.Writer) error {
-	g := t.current.Load()
-	err := g.Fetch(ctx, peer, request, dst)
-	if errors.Is(err, dtl.ErrClosed) && t.current.Load() != g {
-		return errors.New("this node's UCX worker had to be replaced")
-	}
-	return err
-}
-
-func (t *transport) Close() error {
-	t.stop()
-	t.watcher.Wait()
-	return t.current.Load().Close()
 }

@@ -15,6 +15,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -44,6 +45,9 @@ type fabric struct {
 	sender  []byte           // addr, for frames
 	links   rma.Peers[*link] // its lock comes before mu
 
+	// addresses is len(dials), for readers without the lock.
+	addresses atomic.Int64
+
 	wakeup   *rma.Wakeup // nil when spinning
 	stopping context.Context
 	stop     context.CancelFunc
@@ -56,6 +60,7 @@ type fabric struct {
 	head       []byte // of the message being sent
 	lastID     uint64
 	dials      map[uint64]uint64 // by the hash of the peer's address
+	refusals   refusals
 	operations map[uint64]*operation
 	handshakes map[uint64]*handshake // that have not ended, by the id of their flush
 	byEndpoint map[C.ucp_ep_h]*link

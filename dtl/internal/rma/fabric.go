@@ -37,6 +37,8 @@ type Fabric interface {
 	Get(ctx context.Context, peer string, key []byte, into Buffer, n int) error
 	// Register makes a Buffer that lasts until Retire or Close.
 	Register(size int) (Buffer, error)
+	// Forget closes the endpoint to peer, once nothing uses it.
+	Forget(peer string)
 	// Held counts the calls and transfers under way.
 	Held() int
 	// Close is called once, when no other method runs and every Inbound is

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"dyad/dtl"
+	"dyad/internal/retry"
 )
 
 func (t *transport) Fetch(ctx context.Context, peer string, request []byte, dst io.Writer) error {
@@ -26,16 +27,23 @@ func (t *transport) Fetch(ctx context.Context, peer string, request []byte, dst 
 	defer context.AfterFunc(t.ctx, cancel)()
 
 	d := &download{transport: t, peer: peer, dst: dst}
-	err := d.open(ctx, request)
-	if err == nil && d.size > 0 {
-		if err = d.receive(ctx); err != nil {
-			t.running.Go(d.abandon)
-		}
-	}
+	err := t.fetches.Run(ctx, peer, func(ctx context.Context) error { return d.run(ctx, request) })
 	if err != nil && t.ctx.Err() != nil {
 		return dtl.ErrClosed
 	}
 	return err
+}
+
+// Forget implements dtl.Forgetter.
+func (t *transport) Forget(peer string) {
+	t.fetches.Forget(peer)
+	if t.enter() {
+		// In the background, because the library may be busy or stuck.
+		go func() {
+			defer t.running.Done()
+			t.fabric.Forget(peer)
+		}()
+	}
 }
 
 // download is one Fetch.
@@ -49,6 +57,17 @@ type download struct {
 	pieces []*piece // under way, in order
 }
 
+func (d *download) run(ctx context.Context, request []byte) error {
+	if err := d.open(ctx, request); err != nil || d.size == 0 {
+		return err
+	}
+	err := d.receive(ctx)
+	if err != nil {
+		d.running.Go(d.abandon)
+	}
+	return err
+}
+
 // call passes the peer's answer to use.
 func (d *download) call(ctx context.Context, m message, use func(message) error) error {
 	m.stream, m.ticket = d.stream, rand.Uint64()
@@ -58,7 +77,7 @@ func (d *download) call(ctx context.Context, m message, use func(message) error)
 			return err
 		}
 		if answer.ticket != m.ticket {
-			return errStray
+			return errWrongAnswer
 		}
 		return use(answer)
 	})
@@ -70,7 +89,8 @@ func succeeded(answer message) error { return answer.code.err() }
 // its answer is lost.
 func (d *download) open(ctx context.Context, request []byte) error {
 	deadline := time.Now().Add(d.config.Patience())
-	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+	pauses := retry.New(time.Millisecond, 100*time.Millisecond)
+	for {
 		busy := false
 		err := d.call(ctx, message{code: opOpen, body: request}, func(answer message) error {
 			switch answer.code {
@@ -83,11 +103,11 @@ func (d *download) open(ctx context.Context, request []byte) error {
 			busy = answer.code == statusBusy
 			return answer.code.err()
 		})
-		if !busy && !errors.Is(err, errStray) || time.Now().After(deadline) {
+		if !busy && !errors.Is(err, errWrongAnswer) || time.Now().After(deadline) {
 			return err
 		}
-		if _, err := Await[struct{}](ctx, pause, nil); !errors.Is(err, ErrTimeout) {
-			return err
+		if pauses.Pause(ctx) != nil {
+			return ctx.Err()
 		}
 	}
 }
@@ -161,7 +181,7 @@ func (d *download) deliver(ctx context.Context, p *piece) error {
 	return nil
 }
 
-// abandon lets the pieces under way land, so that their buffers can be used
+// abandon lets the pieces under way arrive, so that their buffers can be used
 // again, and then tells the owner.
 func (d *download) abandon() {
 	for _, p := range d.pieces {

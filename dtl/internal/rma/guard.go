@@ -27,9 +27,9 @@ func guard(fabric Fabric, timeout time.Duration) *guarded {
 	return &guarded{Fabric: fabric, limit: timeout + max(timeout/2, 2*time.Second)}
 }
 
-// run starts work in calls and waits for it. Before work touches anything of the
-// caller's it must call claim, which fails if the caller has left, and otherwise
-// keeps it there.
+// run starts work in calls and waits for it. Before work touches the caller's
+// memory it must call claim. If that returns false, run has already returned; if
+// true, run now waits for work whatever happens to ctx.
 func (g *guarded) run(ctx context.Context, calls *sync.WaitGroup, work func(claim func() bool) error) error {
 	if g.stuck.Load() > 0 {
 		return ErrStuck

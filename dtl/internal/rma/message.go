@@ -43,9 +43,9 @@ const (
 )
 
 var (
-	errMalformed = errors.New("a malformed message, or one of another protocol version")
-	errStray     = errors.New("an answer came that was meant for another call")
-	errBusy      = errors.New("the peer has too many transfers in flight")
+	errMalformed   = errors.New("a malformed message, or one of another protocol version")
+	errWrongAnswer = errors.New("an answer came that was meant for another call")
+	errBusy        = errors.New("the peer has too many transfers in flight")
 )
 
 func (c code) err() error {
@@ -72,7 +72,7 @@ func (c code) err() error {
 type message struct {
 	code code
 	// ticket is random in a call, and the same in its answer. Over shared
-	// memory Mercury can hand a caller the answer to one who has since left.
+	// memory Mercury can hand a caller the answer that was meant for an earlier one.
 	ticket uint64
 	stream uint64
 	at     int64

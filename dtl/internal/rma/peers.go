@@ -8,8 +8,8 @@ import (
 const (
 	// maxPeers bounds the endpoints that are kept while nothing uses them.
 	maxPeers = 1024
-	// peerIdle is how long an unused endpoint is sure to be kept. A restarted
-	// peer has a new address, so its old endpoint would otherwise stay.
+	// peerIdle is how long an unused endpoint is sure to be kept. It ends
+	// the endpoints to dead peers that neither the library nor Forget reports.
 	peerIdle = 5 * time.Minute
 )
 
@@ -68,7 +68,10 @@ func (c *Peers[T]) Release(p *Peer[T], broken bool) {
 	}
 }
 
-// Forget breaks the cached endpoint for addr, if it is one that failed.
+// Drop closes the cached endpoint for addr, with its last user.
+func (c *Peers[T]) Drop(addr string) { c.Forget(addr, func(T) bool { return true }) }
+
+// Forget is Drop for an endpoint that failed, and not for its replacement.
 func (c *Peers[T]) Forget(addr string, failed func(T) bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

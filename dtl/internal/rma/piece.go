@@ -33,11 +33,11 @@ func (d *download) start(at int64, n int, buffer Buffer) *piece {
 		move = d.push
 	}
 	d.running.Go(func() {
-		var settled bool
-		switch settled, p.err = move(p, buffer); {
+		var reusable bool
+		switch reusable, p.err = move(p, buffer); {
 		case p.err == nil:
 			p.buffer = buffer
-		case settled:
+		case reusable:
 			d.fetching.give(buffer)
 		default:
 			// Deferred, because the reader must not wait for the library.
@@ -51,16 +51,16 @@ func (d *download) start(at int64, n int, buffer Buffer) *piece {
 	return p
 }
 
-// push and pull report as settled that nothing more can arrive in buffer.
-func (d *download) push(p *piece, buffer Buffer) (settled bool, err error) {
+// push and pull report the buffer as reusable once nothing more can arrive in it.
+func (d *download) push(p *piece, buffer Buffer) (reusable bool, err error) {
 	err = d.call(d.ctx, message{code: opPush, at: p.at, n: p.n, body: buffer.Key()}, func(answer message) error {
-		settled = answer.code != statusBroken
+		reusable = answer.code != statusBroken
 		return succeeded(answer)
 	})
-	return settled, err
+	return reusable, err
 }
 
-func (d *download) pull(p *piece, buffer Buffer) (settled bool, err error) {
+func (d *download) pull(p *piece, buffer Buffer) (reusable bool, err error) {
 	var key []byte
 	err = d.call(d.ctx, message{code: opBorrow, at: p.at, n: p.n}, func(answer message) error {
 		key = bytes.Clone(answer.body)

@@ -137,7 +137,7 @@ func (t *transport) servePiece(in Inbound, m message, space *scratch) (answer []
 	case m.code == opBorrow:
 		status = statusBusy
 	case in.Put(t.ctx, m.body, buffer, m.n) != nil:
-		// The library may read on, but the consumer will trust none of it.
+		// The library may still read the buffer, but the consumer discards this piece.
 		status = statusBroken
 	default:
 		sent = m.n

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"dyad/dtl"
+	"dyad/dtl/internal/inflight"
 )
 
 // openTime is how long a library may take to start.
@@ -28,7 +29,8 @@ type transport struct {
 	// Two nodes that fetch from each other must not wait for the same buffers.
 	fetching, serving pool
 	scratch           sync.Pool // of *scratch
-	calls             atomic.Int64
+	fetches           inflight.Calls
+	calls             atomic.Int64 // from peers, being served
 	// noBuffer logs the first failure to register one.
 	noBuffer sync.Once
 

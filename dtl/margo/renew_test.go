@@ -1,0 +1,57 @@
+//go:build margo
+
+package margo
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"testing"
+	"time"
+
+	"dyad/dtl"
+)
+
+func TestAnInstanceThatHasOutlivedTooManyPeersIsReplaced(t *testing.T) {
+	const noProcess = 1 << 23 // above the kernel's highest ID
+	openShared := func(moved func()) dtl.Transport {
+		transport, err := Backend().Open(dtl.Config{Protocol: "na+sm", Moved: moved,
+			Handler: func(context.Context, []byte, *dtl.Reply) error { return nil }})
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { transport.Close() })
+		return transport
+	}
+	moved := make(chan struct{})
+	owner, consumer := openShared(func() { close(moved) }), openShared(nil)
+	fetch := func() {
+		if err := consumer.Fetch(t.Context(), owner.Addr(), nil, io.Discard); err != nil {
+			t.Fatal(err)
+		}
+	}
+	fetch()
+	first := owner.(*renewing).current.Load()
+	for side, other := range map[dtl.Transport]dtl.Transport{owner: consumer, consumer: owner} {
+		met := &side.(*renewing).current.Load().fabric.met
+		met.mu.Lock()
+		if _, ok := met.addrs[other.Addr()]; !ok || len(met.addrs) != 1 {
+			t.Errorf("%s has met %v, want %s", side.Addr(), met.addrs, other.Addr())
+		}
+		met.mu.Unlock()
+	}
+	// Calls that dead peers never answered must not keep it from being freed.
+	first.fabric.unanswered.add(fmt.Sprint(sharedPrefix, noProcess, "-0"))
+	for i := range maxDead {
+		first.fabric.met.add(fmt.Sprint(sharedPrefix, noProcess+i, "-0"))
+	}
+	select {
+	case <-moved:
+	case <-time.After(time.Minute):
+		t.Fatal("the instance is kept")
+	}
+	fetch()
+	if first.Close(); !first.fabric.freed || owner.Addr() == first.Addr() {
+		t.Errorf("freed is %v, and the address went from %s to %s", first.fabric.freed, first.Addr(), owner.Addr())
+	}
+}
