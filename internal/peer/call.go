@@ -27,6 +27,10 @@ type Link struct {
 	Key       *trust.Key
 	Addr      string
 	Audience  uint64
+	// Protocol is the newest version that the peer speaks. Zero means version 1.
+	Protocol int
+	// peer is set on the links that a Router makes, and hears of each call.
+	peer *knownPeer
 }
 
 // Answer is a whole reply.
@@ -51,12 +55,14 @@ type receiver struct {
 	body     io.Writer
 	limit    int64
 	received int64
+	peer     *knownPeer
 }
 
 var receivers = sync.Pool{New: func() any { return new(receiver) }}
 
 func (r *receiver) Write(p []byte) (int, error) {
 	size := len(p)
+	r.peer.heard()
 	if r.headLen < headSize {
 		n := copy(r.head[r.headLen:], p)
 		if r.headLen, p = r.headLen+n, p[n:]; r.headLen < headSize {
@@ -88,12 +94,14 @@ func (r *receiver) Write(p []byte) (int, error) {
 func (l Link) Call(ctx context.Context, req *Request, body io.Writer) (Answer, error) {
 	r := receivers.Get().(*receiver)
 	defer receivers.Put(r)
-	*r = receiver{message: req.Append(r.message[:0]), body: body, limit: req.Length}
+	*r = receiver{message: req.appendFor(l.Protocol, r.message[:0]), body: body, limit: req.Length, peer: l.peer}
+	l.peer.callBegins()
 	err := l.Key.Fetch(ctx, l.Transport, l.Addr, l.Audience, r.message, r)
+	l.peer.callEnds(r.headLen > 0)
 	if err == nil && (r.headLen < headSize || r.received != r.Length) {
 		err = wire.ErrMalformed
 	}
-	r.body = nil
+	r.body, r.peer = nil, nil
 	return r.Answer, err
 }
 
@@ -142,5 +150,5 @@ func Direct(route []byte, mode string, transport dtl.Transport) (Link, error) {
 		return Link{}, fmt.Errorf("node %s runs %s, not %s", card.Node, card.modeNames(), mode)
 	}
 	secret := append([]byte(nil), route[:secretSize]...)
-	return Link{transport, trust.NewKey(secret), offer.Rails[0], card.Run}, nil
+	return Link{Transport: transport, Key: trust.NewKey(secret), Addr: offer.Rails[0], Audience: card.Run, Protocol: card.Newest}, nil
 }

@@ -6,13 +6,14 @@ import (
 	"os"
 	"slices"
 	"strings"
-
-	"dyad/dtl/trust"
 )
 
 // Card is what a node announces in the roster.
 type Card struct {
+	// Protocol is the oldest version that the node speaks, and Newest the
+	// newest. A node that speaks only one leaves Newest out.
 	Protocol int    `json:"protocol"`
+	Newest   int    `json:"newest,omitempty"`
 	Node     string `json:"node"`
 	// Run names this run of the service, and is the audience of requests.
 	Run uint64 `json:"run,string"`
@@ -44,9 +45,9 @@ func ParseCard(text []byte) (Card, error) {
 	if err := json.Unmarshal(text, &c); err != nil {
 		return c, fmt.Errorf("a damaged card in the roster: %w", err)
 	}
-	if c.Protocol != trust.Version {
+	if c.Protocol != oldestProtocol {
 		return c, fmt.Errorf("node %s speaks protocol version %d, this node %d: run one release on all nodes",
-			c.Node, c.Protocol, trust.Version)
+			c.Node, c.Protocol, oldestProtocol)
 	}
 	c.Offers = slices.DeleteFunc(c.Offers, func(o Offer) bool { return len(o.Rails) == 0 })
 	return c, nil

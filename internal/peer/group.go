@@ -18,6 +18,12 @@ import (
 // answerTime is how long a node that does not answer may delay the rest.
 const answerTime = 1800 * time.Millisecond
 
+// noAnswer words a deadline for users, and keeps it for errors.Is.
+type noAnswer struct{ cause error }
+
+func (e noAnswer) Error() string { return fmt.Sprintf("no answer in %v", answerTime) }
+func (e noAnswer) Unwrap() error { return e.cause }
+
 // Sorted puts nodes in the order that people expect: 2 before 10.
 func Sorted(cards map[string]Card) []string {
 	return slices.SortedFunc(maps.Keys(cards), func(a, b string) int { return cmp.Or(len(a)-len(b), cmp.Compare(a, b)) })
@@ -33,7 +39,7 @@ func (r *Router) askAll(ctx context.Context, nodes []string, req Request, heard 
 			req := req
 			answer, err := r.Control(ctx, node, &req)
 			if errors.Is(err, context.DeadlineExceeded) {
-				err = fmt.Errorf("no answer in %v", answerTime)
+				err = noAnswer{err}
 			}
 			heard(i, answer, errors.Join(err, answer.Err()))
 		})
@@ -110,7 +116,7 @@ func (r *Router) Probe(ctx context.Context) ([]local.Probe, error) {
 				began, result := time.Now(), local.Probe{Node: node, Mode: route.Mode}
 				limit := pingTime
 				if route.Mode != settings.TCP {
-					limit = proofTime
+					limit = trialTime
 				}
 				for _, link := range route.Links {
 					if err := r.ping(ctx, link, limit); err != nil {

@@ -1,10 +1,20 @@
 // Package peer is the protocol between nodes, on top of any transport: its
-// messages, the choice of a transport for each pair, and the receiving side
-// of a transfer. docs/architecture.md describes it.
+// messages, and the choice of a transport for each pair of nodes.
+// docs/peer-protocol.md describes it.
 package peer
 
 import (
 	"dyad/internal/wire"
+)
+
+// The versions of the protocol that this release speaks. Version 2 adds the
+// request's ID.
+const (
+	oldestProtocol = 1
+	newestProtocol = 2
+	// version2Mark starts a request of version 2. One of version 1 starts with
+	// its Op, which never has the high bit.
+	version2Mark = 0x80 | 2
 )
 
 // Op is what a request asks for.
@@ -59,20 +69,31 @@ type Request struct {
 	Namespace      string
 	Name           string
 	// ID names, in the logs of both nodes, the program's request that this serves.
+	// It is zero if there is none, or if either node speaks only version 1.
 	ID uint64
 }
 
-// Append adds the encoded request to b.
-func (r *Request) Append(b []byte) []byte {
+// Append adds the encoded request to b, in version 1 unless it has an ID.
+func (r *Request) Append(b []byte) []byte { return r.appendFor(newestProtocol, b) }
+
+// appendFor encodes the request for a peer that speaks up to that version.
+func (r *Request) appendFor(protocol int, b []byte) []byte {
+	if protocol >= 2 && r.ID != 0 {
+		b = wire.AppendWord(append(b, version2Mark), r.ID)
+	}
 	b = wire.AppendWord(append(b, byte(r.Op), byte(r.Flags)), r.Version)
 	b = wire.AppendNumber(wire.AppendNumber(b, uint64(r.Offset)), uint64(r.Length))
 	return wire.AppendText(wire.AppendText(wire.AppendText(b, r.From), r.Namespace), r.Name)
 }
 
-// ParseRequest decodes a request.
+// ParseRequest decodes a request of either version.
 func ParseRequest(message []byte) (Request, error) {
 	in := wire.NewReader(message)
-	r := Request{Op(in.Byte()), Flags(in.Byte()), in.Word(), int64(in.Number()), int64(in.Number()), in.Text(), in.Text(), in.Text(), 0}
+	op, id := in.Byte(), uint64(0)
+	if op == version2Mark {
+		id, op = in.Word(), in.Byte()
+	}
+	r := Request{Op(op), Flags(in.Byte()), in.Word(), int64(in.Number()), int64(in.Number()), in.Text(), in.Text(), in.Text(), id}
 	if in.Err() != nil || in.More() || r.Op < Check || r.Op > Expect || r.Offset < 0 || r.Length < 0 || r.Offset+r.Length < 0 {
 		return Request{}, wire.ErrMalformed
 	}

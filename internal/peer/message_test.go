@@ -16,6 +16,7 @@ import (
 
 const (
 	version1Request = "\x02\x03" + "\x08\x07\x06\x05\x04\x03\x02\x01" + "\xac\x02\x05" + "\x02n1\x01s\x03a/\xff"
+	version2Request = "\x82" + "\x01\x02\x00\x00\x00\x00\x00\xff" + version1Request
 	version1Reply   = "\x05" + "\x02\x00\x00\x00\x00\x00\x00\x00" + "\x00\x00\x00\x00\x00\x00\x00\x00" + "n2"
 	version1Card    = `{"protocol":1,"node":"n1","run":"18446744073709551615","revision":2,"pid":3,"machine":"m","auto":true,` +
 		`"control":"c","offers":[{"mode":"ucx","rails":["u"],"near":true},{"mode":"margo:na+sm","rails":["a","b"]}]}`
@@ -31,10 +32,20 @@ func TestVersion1Messages(t *testing.T) {
 	}
 }
 
+func TestVersion2Request(t *testing.T) {
+	want := Request{Get, AsOwner | MayRedirect, 0x0102030405060708, 300, 5, "n1", "s", "a/\xff", 0xff00000000000201}
+	if got, err := ParseRequest([]byte(version2Request)); got != want || err != nil || string(want.Append(nil)) != version2Request {
+		t.Errorf("read %+v, %v and wrote %q", got, err, want.Append(nil))
+	}
+}
+
 func TestBadRequestsAreRefused(t *testing.T) {
-	bad := [][]byte{[]byte(version1Request + "x")}
-	for size := range len(version1Request) {
-		bad = append(bad, []byte(version1Request[:size]))
+	bad := [][]byte{[]byte("\x83" + version2Request[1:]), []byte(version2Request[:9] + version2Request)}
+	for _, sound := range []string{version1Request, version2Request} {
+		bad = append(bad, []byte(sound+"x"))
+		for size := range len(sound) {
+			bad = append(bad, []byte(sound[:size]))
+		}
 	}
 	for _, r := range []Request{{}, {Op: 200}, {Op: Get, Offset: -1}, {Op: Get, Length: -1}, {Op: Get, Offset: math.MaxInt64, Length: 1}} {
 		bad = append(bad, r.Append(nil))
@@ -48,6 +59,7 @@ func TestBadRequestsAreRefused(t *testing.T) {
 
 func FuzzRequest(f *testing.F) {
 	f.Add([]byte(version1Request))
+	f.Add([]byte(version2Request))
 	f.Fuzz(func(t *testing.T, message []byte) {
 		r, err := ParseRequest(message)
 		if err != nil {

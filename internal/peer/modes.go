@@ -95,18 +95,39 @@ func (r *Router) openNamed() error {
 	return nil
 }
 
-// Raise makes sure that this node runs a mode, bringing it up in auto.
+// Raise makes sure that this node runs a mode, bringing it up in auto. A library
+// can take long to start, and goes on doing so if ctx ends first.
 func (r *Router) Raise(ctx context.Context, mode string) error {
-	r.raising.Lock()
-	defer r.raising.Unlock()
 	if r.find(mode) != nil {
 		return nil
 	}
 	if len(r.Modes) > 0 {
 		return fmt.Errorf("mode %s was asked for, but node %s runs %s: ask for that, or start the service with -m auto", mode, r.Node, r.Modes)
 	}
-	if r.closed {
+	if err := r.opening.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	done := make(chan error, 1)
+	open := func() {
+		defer r.opening.Release(1)
+		done <- r.addMode(mode)
+	}
+	if !r.spawn(open) {
+		r.opening.Release(1)
 		return dtl.ErrClosed
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// addMode brings up a mode and announces it. The caller holds opening.
+func (r *Router) addMode(mode string) error {
+	if r.find(mode) != nil {
+		return nil
 	}
 	up, err := r.open(mode, r.Rails, r.Transport)
 	if err != nil {
@@ -115,10 +136,12 @@ func (r *Router) Raise(ctx context.Context, mode string) error {
 	r.mu.Lock()
 	r.running = append(r.running, up)
 	r.self.Revision++
-	clear(r.peers)
+	for _, k := range r.peers {
+		clear(k.routes)
+	}
 	r.mu.Unlock()
 	r.Transport.Log.Info().Str("mode", up.Mode).Msg("brought up a mode on request")
-	return r.Announce(ctx)
+	return r.announceChange()
 }
 
 // find returns a mode that reaches every machine.
@@ -154,9 +177,7 @@ func (r *Router) moved() {
 		}
 	}
 	r.mu.Unlock()
-	ctx, cancel := context.WithTimeout(context.Background(), r.Transport.Patience())
-	defer cancel()
-	if err := r.Announce(ctx); err != nil {
+	if err := r.announceChange(); err != nil {
 		r.Transport.Log.Warn().Err(err).Msg("cannot announce a rail's new address")
 	}
 }

@@ -20,12 +20,26 @@ func (r *Router) Card() []byte {
 	return text
 }
 
-// Announce puts this node's card in the roster.
-func (r *Router) Announce(ctx context.Context) error { return r.Roster.Announce(ctx, r.Node, r.Card()) }
+// Announce puts this node's card in the roster. After Leave it does nothing.
+func (r *Router) Announce(ctx context.Context) error {
+	if err := r.lockCard(ctx); err != nil {
+		return err
+	}
+	defer r.announcing.Release(1)
+	if r.left {
+		return nil
+	}
+	return r.Roster.Announce(ctx, r.Node, r.Card())
+}
 
 // Leave removes this node's card from the roster, unless a later run of the
 // node's service has replaced it.
 func (r *Router) Leave(ctx context.Context) error {
+	if err := r.lockCard(ctx); err != nil {
+		return err
+	}
+	defer r.announcing.Release(1)
+	r.left = true
 	text, err := r.Roster.Member(ctx, r.Node)
 	if errors.Is(err, catalog.ErrNoMember) {
 		return nil
@@ -36,4 +50,20 @@ func (r *Router) Leave(ctx context.Context) error {
 		return nil
 	}
 	return r.Roster.Announce(ctx, r.Node, nil)
+}
+
+// lockCard takes a free lock even if ctx has ended: a service that has used up
+// its time to stop should still try to leave.
+func (r *Router) lockCard(ctx context.Context) error {
+	if r.announcing.TryAcquire(1) {
+		return nil
+	}
+	return r.announcing.Acquire(ctx, 1)
+}
+
+// announceChange is Announce for a change that outlasts the request that caused it.
+func (r *Router) announceChange() error {
+	ctx, cancel := context.WithTimeout(r.ctx, r.Transport.Patience())
+	defer cancel()
+	return r.Announce(ctx)
 }

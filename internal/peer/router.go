@@ -2,12 +2,12 @@ package peer
 
 import (
 	"context"
-	"fmt"
-	"io"
 	"math/rand/v2"
 	"os"
 	"sync"
 	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
 
 	"dyad/dtl"
 	"dyad/dtl/trust"
@@ -45,15 +45,25 @@ type Router struct {
 	control dtl.Transport
 	self    Card
 	inUse   atomic.Pointer[string]
-	// failedFabrics holds the modes whose proof has failed with some peer.
+	// failedFabrics holds the modes whose trial has failed with some peer.
 	failedFabrics sync.Map
 
-	raising sync.Mutex
-	closed  bool
+	// ctx ends when the Router closes, which then waits for background.
+	ctx        context.Context
+	cancel     context.CancelFunc
+	background sync.WaitGroup
+
+	// The locks, in the order in which they are taken. The first two are held
+	// across slow calls, so a caller whose context ends can stop waiting for them.
+	// opening admits one caller that brings up a mode.
+	opening *semaphore.Weighted
+	// announcing keeps changes to this node's card in order, and guards left.
+	announcing *semaphore.Weighted
+	left       bool
 
 	mu      sync.Mutex
 	running []*running
-	peers   map[string]*known
+	peers   map[string]*knownPeer
 }
 
 // NewRouter brings up the transports. Peers find them after Announce.
@@ -62,9 +72,12 @@ func NewRouter(ctx context.Context, config Config) (*Router, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Router{Config: config, key: trust.NewKey(secret), peers: map[string]*known{}}
-	r.self = Card{Protocol: trust.Version, Node: r.Node, Run: rand.Uint64(), PID: os.Getpid(), Machine: thisMachine(), Auto: len(r.Modes) == 0}
-	r.Transport.Moved = r.moved
+	r := &Router{Config: config, key: trust.NewKey(secret), peers: map[string]*knownPeer{},
+		opening: semaphore.NewWeighted(1), announcing: semaphore.NewWeighted(1)}
+	r.ctx, r.cancel = context.WithCancel(context.Background())
+	r.self = Card{Protocol: oldestProtocol, Newest: newestProtocol, Node: r.Node, Run: rand.Uint64(),
+		PID: os.Getpid(), Machine: thisMachine(), Auto: len(r.Modes) == 0}
+	r.Transport.Moved, r.Transport.Lost = r.moved, r.lost
 	serving := r.Transport.Handler != nil
 	if serving {
 		r.Transport.Handler = r.key.Guard(r.self.Run, r.Transport.Log, r.Transport.Handler)
@@ -74,6 +87,7 @@ func NewRouter(ctx context.Context, config Config) (*Router, error) {
 		r.control, err = backend.Open(r.Transport)
 	}
 	if err != nil {
+		r.cancel()
 		return nil, err
 	}
 	r.self.Control = r.control.Addr()
@@ -91,13 +105,25 @@ func NewRouter(ctx context.Context, config Config) (*Router, error) {
 
 // Close closes every transport.
 func (r *Router) Close() {
-	r.raising.Lock()
-	r.closed = true
-	r.raising.Unlock()
+	r.mu.Lock()
+	r.cancel()
+	r.mu.Unlock()
+	r.background.Wait()
 	for _, up := range r.running {
 		r.closeRails(up)
 	}
 	r.control.Close()
+}
+
+// spawn runs work in the background. It reports false if the Router is closed.
+func (r *Router) spawn(work func()) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ctx.Err() != nil {
+		return false
+	}
+	r.background.Go(work)
+	return true
 }
 
 // InUse names the mode that last carried a file to this node, or before that
@@ -119,46 +145,6 @@ func (r *Router) InUse() string {
 // IsNear reports whether a node is on this machine.
 func (r *Router) IsNear(card Card) bool { return card.Machine == r.self.Machine }
 
-// known is a peer's card and what has been worked out from it.
-type known struct {
-	card   Card
-	routes map[string][]*Route // by the modes asked for, under Router.mu
-}
-
-func (r *Router) peer(ctx context.Context, node string) (*known, error) {
-	r.mu.Lock()
-	k := r.peers[node]
-	r.mu.Unlock()
-	if k != nil {
-		return k, nil
-	}
-	return r.refresh(ctx, node)
-}
-
-// refresh reads a peer's card again. The result is the same value as before
-// unless the peer has changed.
-func (r *Router) refresh(ctx context.Context, node string) (*known, error) {
-	text, err := r.Roster.Member(ctx, node)
-	if err != nil {
-		return nil, fmt.Errorf("node %s: %w", node, err)
-	}
-	return r.learn(node, text)
-}
-
-func (r *Router) learn(node string, text []byte) (*known, error) {
-	card, err := ParseCard(text)
-	if err != nil {
-		return nil, err
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if k := r.peers[node]; k != nil && k.card.Run == card.Run && k.card.Revision >= card.Revision {
-		return k, nil
-	}
-	r.peers[node] = &known{card, map[string][]*Route{}}
-	return r.peers[node], nil
-}
-
 // Control makes a call that carries no file data.
 func (r *Router) Control(ctx context.Context, node string, req *Request) (Answer, error) {
 	req.From = r.Node
@@ -169,57 +155,15 @@ func (r *Router) Control(ctx context.Context, node string, req *Request) (Answer
 	if err != nil {
 		return Answer{}, err
 	}
-	answer, err := Link{r.control, r.key, k.card.Control, k.card.Run}.Call(ctx, req, nil)
-	if err != nil {
-		if again, _ := r.refresh(context.WithoutCancel(ctx), node); again != nil && again.card.Run != k.card.Run {
-			return Link{r.control, r.key, again.card.Control, again.card.Run}.Call(ctx, req, nil)
+	answer, err := r.link(r.control, k.card.Control, k).Call(ctx, req, nil)
+	if err != nil && ctx.Err() == nil {
+		if again, _ := r.refresh(ctx, node); again != nil && again.card.Run != k.card.Run {
+			return r.link(r.control, again.card.Control, again).Call(ctx, req, nil)
 		}
 	}
 	return answer, err
 }
 
-// Members returns the cards of the group's nodes, by name. A card that cannot
-// be read is empty.
-func (r *Router) Members(ctx context.Context) (map[string]Card, error) {
-	texts, err := r.Roster.Members(ctx)
-	cards := map[string]Card{}
-	for node, text := range texts {
-		if k, err := r.learn(node, text); err == nil {
-			cards[node] = k.card
-		} else {
-			cards[node] = Card{}
-		}
-	}
-	return cards, err
-}
-
-// loopback reaches this node's own Handler, for a program whose consumer
-// directory is not the one that the file was written in.
-func (r *Router) loopback() Link {
-	return Link{Transport: loopback(r.Transport.Handler), Key: r.key, Audience: r.self.Run}
-}
-
-type loopback dtl.Handler
-
-var loopbackBuffers = sync.Pool{New: func() any { return new([256 << 10]byte) }}
-
-func (loopback) Addr() string { return "" }
-func (loopback) Close() error { return nil }
-
-func (serve loopback) Fetch(ctx context.Context, _ string, request []byte, dst io.Writer) error {
-	var reply dtl.Reply
-	err := serve(ctx, request, &reply)
-	if err != nil {
-		return err
-	}
-	defer reply.Finish(0)
-	buffer := loopbackBuffers.Get().(*[256 << 10]byte)
-	defer loopbackBuffers.Put(buffer)
-	for at := int64(0); at < reply.Size() && err == nil; at += int64(len(buffer)) {
-		piece := buffer[:min(int64(len(buffer)), reply.Size()-at)]
-		if err = reply.Fill(piece, at); err == nil {
-			_, err = dst.Write(piece)
-		}
-	}
-	return err
+func (r *Router) link(transport dtl.Transport, addr string, k *knownPeer) Link {
+	return Link{Transport: transport, Key: r.key, Addr: addr, Audience: k.card.Run, Protocol: k.card.Newest, peer: k}
 }

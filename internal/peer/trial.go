@@ -11,16 +11,16 @@ import (
 )
 
 const (
-	// proofTime is how long a fabric may take to make its first transfer.
-	proofTime = 15 * time.Second
-	// A first fetch waits this long for the proof, and then goes ahead without
+	// trialTime is how long a fabric may take to make its first transfer.
+	trialTime = 15 * time.Second
+	// A first fetch waits this long for the trial, and then goes ahead without
 	// the fabric. RDMA has connections to set up and memory to register.
-	tcpProofWait, rdmaProofWait = 50 * time.Millisecond, 2 * time.Second
+	tcpTrialWait, rdmaTrialWait = 50 * time.Millisecond, 2 * time.Second
 )
 
-// proof is what is known of a fabric between this node and one peer. Having
+// trial is what is known of a fabric between this node and one peer. Having
 // the same kind of device does not mean that a cable joins the two.
-type proof struct {
+type trial struct {
 	mu sync.Mutex
 	// working is the route with the rails that carried a transfer, or nil.
 	working *Route
@@ -31,23 +31,23 @@ type proof struct {
 }
 
 // revoke is for a fabric that has failed. It is tested again after a while.
-func (p *proof) revoke() {
+func (p *trial) revoke() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.working, p.nextTest = nil, time.Now().Add(benchTime)
+	p.working, p.nextTest = nil, time.Now().Add(demoteTime)
 }
 
-// proven returns routes without the fabrics that have yet to work, and starts
-// their tests. No request ever serves as one.
-func (r *Router) proven(ctx context.Context, node string, routes []*Route) []*Route {
-	if !slices.ContainsFunc(routes, func(route *Route) bool { return route.proof != nil }) {
+// usable returns routes without the fabrics that have yet to work, and starts
+// their tests. The tests are pings, so that no program's request fails in one.
+func (r *Router) usable(ctx context.Context, node string, routes []*Route) []*Route {
+	if !slices.ContainsFunc(routes, func(route *Route) bool { return route.trial != nil }) {
 		return routes
 	}
 	usable := make([]*Route, 0, len(routes))
 	for _, route := range routes {
-		if route.proof != nil && len(usable) == 0 {
+		if route.trial != nil && len(usable) == 0 {
 			route = r.await(ctx, node, route)
-		} else if route.proof != nil {
+		} else if route.trial != nil {
 			continue // a better one works
 		}
 		if route != nil {
@@ -57,9 +57,9 @@ func (r *Router) proven(ctx context.Context, node string, routes []*Route) []*Ro
 	return usable
 }
 
-// await returns the working form of a route, or nil.
+// await returns the route with only the rails that have passed their test, or nil.
 func (r *Router) await(ctx context.Context, node string, route *Route) *Route {
-	p := route.proof
+	p := route.trial
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.working != nil {
@@ -68,14 +68,16 @@ func (r *Router) await(ctx context.Context, node string, route *Route) *Route {
 	if p.testing == nil && time.Now().After(p.nextTest) {
 		// Once a fabric has failed, with any peer, nobody waits for it again.
 		if _, failed := r.failedFabrics.Load(route.Mode); !failed && p.nextTest.IsZero() {
-			wait := rdmaProofWait
+			wait := rdmaTrialWait
 			if route.Mode == settings.TCP {
-				wait = tcpProofWait
+				wait = tcpTrialWait
 			}
 			p.waitUntil = time.Now().Add(wait)
 		}
 		p.testing = make(chan struct{})
-		go r.test(node, route)
+		if !r.spawn(func() { r.test(node, route) }) {
+			close(p.testing)
+		}
 	}
 	if testing, left := p.testing, time.Until(p.waitUntil); testing != nil && left > 0 {
 		p.mu.Unlock()
@@ -89,15 +91,15 @@ func (r *Router) await(ctx context.Context, node string, route *Route) *Route {
 	return p.working
 }
 
-// test makes a transfer on each rail. Closing the transports ends it.
+// test makes a transfer on each rail. Closing the Router ends it.
 func (r *Router) test(node string, route *Route) {
 	failures := make([]error, len(route.Links))
 	var pings sync.WaitGroup
 	for i, link := range route.Links {
-		pings.Go(func() { failures[i] = r.ping(context.Background(), link, proofTime) })
+		pings.Go(func() { failures[i] = r.ping(r.ctx, link, trialTime) })
 	}
 	pings.Wait()
-	working := &Route{Mode: route.Mode, proof: route.proof}
+	working := &Route{Mode: route.Mode, trial: route.trial}
 	for i, link := range route.Links {
 		if failures[i] == nil {
 			working.Links = append(working.Links, link)
@@ -107,16 +109,16 @@ func (r *Router) test(node string, route *Route) {
 		working = nil
 		r.reportFabric(node, route.Mode, cmp.Or(failures...))
 	}
-	p := route.proof
+	p := route.trial
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	close(p.testing)
-	p.working, p.testing, p.nextTest = working, nil, time.Now().Add(benchTime)
+	p.working, p.testing, p.nextTest = working, nil, time.Now().Add(demoteTime)
 }
 
 // reportFabric logs the first failure of a fabric, unless the peer is down.
 func (r *Router) reportFabric(node, mode string, failure error) {
-	ctx, cancel := context.WithTimeout(context.Background(), answerTime)
+	ctx, cancel := context.WithTimeout(r.ctx, answerTime)
 	defer cancel()
 	if _, err := r.Control(ctx, node, &Request{Op: Ping}); err != nil {
 		return
