@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"dyad/catalog"
+	"dyad/dtl"
 )
 
 // Locks alone cannot elect a holder: GPFS keeps flock within a node, and Lustre
@@ -69,8 +70,8 @@ func (g *Group) readAddress(name string) (at address) {
 	return at
 }
 
-// stand makes this node the holder, or else learns of the one that answers.
-func (c *Catalog) stand(lock locks) error {
+// takeOver makes this node the holder, or else learns of the one that answers.
+func (c *Catalog) takeOver(lock locks) error {
 	h, err := c.newHolder(lock)
 	if err != nil {
 		return err
@@ -78,10 +79,14 @@ func (c *Catalog) stand(lock locks) error {
 	own, _ := json.Marshal(h.address)
 	last := c.readAddress(holderFile)
 	for seen := map[address]bool{}; !seen[last]; last = c.readAddress(claimOn(last)) {
-		if seen[last] = true; c.answers(last) {
+		seen[last] = true
+		if c.answers(last) {
 			h.close()
 			c.follow(last)
 			return nil
+		} else if c.ctx.Err() != nil {
+			h.close()
+			return dtl.ErrClosed // the holder was given no time to answer
 		}
 		// NFS may make the link and still report that it exists.
 		if err = c.place(claimOn(last), own, os.Link); !errors.Is(err, fs.ErrExist) || c.readAddress(claimOn(last)) == h.address {
@@ -93,10 +98,10 @@ func (c *Catalog) stand(lock locks) error {
 	}
 	if err != nil {
 		h.close()
-		return err
+		return fmt.Errorf("cannot take over the catalog in the group directory (DYAD_GROUP): %w", err)
 	}
-	c.holder, c.known = h, h.address
-	c.watching.Go(func() { c.watch(h) })
+	c.setHolder(h, h.address)
+	c.background.Go(func() { c.watch(h) })
 	c.config.Log.Info().Msg("this node holds the catalog")
 	return nil
 }
@@ -112,11 +117,11 @@ func (c *Catalog) answers(at address) bool {
 }
 
 func (c *Catalog) follow(holder address) {
-	if c.known = holder; !c.warned {
-		c.warned = true
+	c.setHolder(nil, holder)
+	c.warning.Do(func() {
 		c.config.Log.Warn().Msgf("the locks of the group directory %s are not shared between nodes, so a node that holds the catalog "+
 			"is replaced once it is silent for %v: to avoid that, put DYAD_GROUP on a file system with shared locks", c.dir, silenceTime)
-	}
+	})
 }
 
 // watch ends the term of a holder that was taken for dead while it was only slow.
@@ -128,11 +133,7 @@ func (c *Catalog) watch(h *holder) {
 		case <-ticks:
 		}
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.holder == h {
-		c.holder, c.known = nil, c.readAddress(claimOn(h.address))
-		h.close()
-		c.config.Log.Warn().Msg("another node has taken over the catalog")
-	}
+	c.setHolder(nil, c.readAddress(claimOn(h.address)))
+	h.close()
+	c.config.Log.Warn().Msg("another node has taken over the catalog")
 }

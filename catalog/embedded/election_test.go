@@ -59,15 +59,11 @@ func TestOneOfManyWithLocksSucceedsADeadHolder(t *testing.T) {
 			nodes = append(nodes, join(t, dir))
 		}
 		must(t, first.Close())
-		var standing errgroup.Group
+		var takeovers errgroup.Group
 		for _, c := range nodes {
-			standing.Go(func() error {
-				c.mu.Lock()
-				defer c.mu.Unlock()
-				return c.stand(locks{})
-			})
+			takeovers.Go(func() error { return c.takeOver(locks{}) })
 		}
-		must(t, standing.Wait())
+		must(t, takeovers.Wait())
 		holders := 0
 		for _, c := range nodes {
 			if holds(c) {

@@ -6,6 +6,7 @@ package embedded
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -18,6 +19,7 @@ import (
 	"dyad/dtl"
 	"dyad/dtl/trust"
 	"dyad/internal/journal"
+	"dyad/internal/retry"
 	"dyad/internal/wire"
 )
 
@@ -35,13 +37,16 @@ type Catalog struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 
-	watching sync.WaitGroup
+	// background runs searches for the holder, and the holder's watch.
+	background sync.WaitGroup
+	// warning logs that the locks are not shared.
+	warning sync.Once
 
 	mu     sync.Mutex
 	holder *holder // if this node is the one
 	known  address
-	// warned says that the log has been told of locks that are not shared.
-	warned bool
+	// search is the search for a holder that is under way, if any.
+	search *search
 }
 
 // Open joins the group in dir. Nodes reach the holder over backend.
@@ -57,30 +62,11 @@ func Open(dir string, backend dtl.Backend, config dtl.Config) (*Catalog, error) 
 		return nil, err
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
-	if _, _, err := c.find(address{}); err != nil {
+	if _, _, err := c.find(c.ctx, address{}); err != nil {
 		c.Close()
 		return nil, err
 	}
 	return c, nil
-}
-
-// find returns the holder, looking again if the one known is that which failed.
-func (c *Catalog) find(failed address) (*holder, address, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.ctx.Err() != nil {
-		return nil, address{}, dtl.ErrClosed
-	}
-	if c.holder != nil || c.known != failed {
-		return c.holder, c.known, nil
-	}
-	lock, err := c.lock()
-	if lock != nil {
-		err = c.stand(lock)
-	} else if at := c.readAddress(holderFile); at != (address{}) {
-		c.known = at
-	}
-	return c.holder, c.known, err
 }
 
 func encodeRequest(op byte, namespace string, from catalog.Cursor, batch []byte) []byte {
@@ -92,25 +78,31 @@ func encodeRequest(op byte, namespace string, from catalog.Cursor, batch []byte)
 func (c *Catalog) call(ctx context.Context, op byte, namespace string, from catalog.Cursor, batch []byte) (uint64, []byte, error) {
 	request := encodeRequest(op, namespace, from, batch)
 	var failed address
-	for began, pause := time.Now(), time.Duration(0); ; pause = min(2*pause+time.Millisecond, 100*time.Millisecond) {
-		own, at, err := c.find(failed)
+	pauses := retry.New(time.Millisecond, 100*time.Millisecond)
+	for began, tries := time.Now(), 0; ; {
+		own, at, err := c.find(ctx, failed)
 		if err != nil {
 			return 0, nil, err
 		}
 		reply, err := c.ask(ctx, own, at, request)
 		switch {
+		case err == nil && len(reply) > 0 && reply[0] == statusFailed:
+			return 0, nil, parseFailure(reply[1:])
 		case ctx.Err() != nil:
 			return 0, nil, ctx.Err()
 		case err == nil && len(reply) > 0 && reply[0] == statusOK:
 			return at.Epoch, reply[1:], nil
 		case err == nil:
-			return 0, nil, fmt.Errorf("the catalog's holder failed: %s", bytes.TrimPrefix(reply, []byte{statusFailed}))
+			return 0, nil, fmt.Errorf("the reply of the catalog's holder: %w", wire.ErrMalformed)
 		case time.Since(began) > takeoverTime:
-			_, _, _ = c.find(at)
-			return 0, nil, fmt.Errorf("cannot reach the node that holds the catalog: %w", err)
+			_, _, findErr := c.find(ctx, at) // so that the next call starts elsewhere
+			return 0, nil, fmt.Errorf("cannot reach the node that holds the catalog: %w", cmp.Or(findErr, err))
+		}
+		// The first failure is mostly a holder that has just been replaced.
+		if tries++; tries > 1 && pauses.Pause(ctx) != nil {
+			return 0, nil, ctx.Err()
 		}
 		failed = at
-		time.Sleep(pause)
 	}
 }
 
@@ -179,7 +171,10 @@ func (c *Catalog) page(ctx context.Context, op byte, namespace string, from cata
 
 // Close implements catalog.Catalog.
 func (c *Catalog) Close() error {
+	c.mu.Lock()
 	c.cancel()
+	c.mu.Unlock()
+	c.background.Wait()
 	c.mu.Lock()
 	own := c.holder
 	c.holder = nil
@@ -187,6 +182,5 @@ func (c *Catalog) Close() error {
 	if own != nil {
 		own.close()
 	}
-	c.watching.Wait()
 	return c.caller.Close()
 }

@@ -10,9 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
-	"dyad/catalog"
 	"dyad/internal/settings"
 )
 
@@ -81,41 +79,6 @@ func (g *Group) place(name string, content []byte, move func(from, to string) er
 
 // Secret implements catalog.Catalog.
 func (g *Group) Secret(context.Context) ([]byte, error) { return g.identity.Secret, nil }
-
-// Announce implements catalog.Catalog.
-func (g *Group) Announce(_ context.Context, node string, card []byte) error {
-	if len(card) > 0 {
-		return g.place(cardName(node), card, os.Rename)
-	}
-	if err := os.Remove(g.path(cardName(node))); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
-}
-
-func cardName(node string) string { return "nodes/" + strings.ReplaceAll(node, "/", "\n") + ".json" }
-
-// Member implements catalog.Catalog.
-func (g *Group) Member(_ context.Context, node string) ([]byte, error) {
-	card, err := os.ReadFile(g.path(cardName(node)))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, catalog.ErrNoMember
-	}
-	return card, err
-}
-
-// Members implements catalog.Catalog.
-func (g *Group) Members(ctx context.Context) (map[string][]byte, error) {
-	files, err := os.ReadDir(g.path("nodes"))
-	cards := map[string][]byte{}
-	for _, file := range files {
-		node := strings.ReplaceAll(strings.TrimSuffix(file.Name(), ".json"), "\n", "/")
-		if card, err := g.Member(ctx, node); err == nil {
-			cards[node] = card
-		}
-	}
-	return cards, err
-}
 
 // ErrHeld means that a service still holds the catalog.
 var ErrHeld = errors.New("a service still holds the group's catalog")

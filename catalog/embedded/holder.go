@@ -101,7 +101,7 @@ func (h *holder) serve(ctx context.Context, request []byte, reply *dtl.Reply) er
 		reply.Head, err = l.read(reply.Head, int64(from.Offset))
 	}
 	if err != nil {
-		reply.Head = append(append(reply.Head[:start], statusFailed), err.Error()...)
+		reply.Head = fmt.Appendf(append(reply.Head[:start], statusFailed), "in the group directory (DYAD_GROUP): %v", err)
 	}
 	return nil
 }

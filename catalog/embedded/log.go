@@ -55,6 +55,7 @@ func openLog(path string, log zerolog.Logger) (*logFile, error) {
 	}
 	if err != nil {
 		file.Close()
+		os.Remove(path + ".new") // the directory may be full
 		return nil, err
 	}
 	return l, nil
@@ -63,7 +64,7 @@ func openLog(path string, log zerolog.Logger) (*logFile, error) {
 func (l *logFile) append(batch []byte) error {
 	woke, err := l.extend(batch)
 	if woke {
-		// The reader goes first, on this thread, and the writer waits for another.
+		// Yield, so that the reader that was woken need not wait for another thread.
 		runtime.Gosched()
 	}
 	return err

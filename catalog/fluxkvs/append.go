@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"dyad/internal/retry"
 )
 
 const (
@@ -55,7 +57,8 @@ func (a *appender) add(ctx context.Context, batch []byte) (due bool, err error) 
 	}
 }
 
-// overtaken says that a commit did nothing, because another or a removal came first.
+// overtaken reports whether a commit did nothing, because another writer's commit
+// or the namespace's removal came first.
 func overtaken(err error) bool {
 	return errors.Is(err, syscall.EISDIR) || errors.Is(err, errNoNamespace)
 }
@@ -70,7 +73,8 @@ func (a *appender) look(ctx context.Context) (*snapshot, error) {
 
 // begin returns the namespace's log, making whatever is missing.
 func (a *appender) begin(ctx context.Context) (uint64, error) {
-	for attempt, deadline := 0, time.Now().Add(removalTimeout); ; attempt++ {
+	pauses := retry.New(time.Millisecond, removalPause)
+	for deadline := time.Now().Add(removalTimeout); ; {
 		view, err := a.look(ctx)
 		if err != nil {
 			return 0, err
@@ -90,9 +94,7 @@ func (a *appender) begin(ctx context.Context) (uint64, error) {
 		if !overtaken(err) && !errors.Is(err, syscall.EEXIST) || time.Now().After(deadline) {
 			return 0, err
 		}
-		select {
-		case <-time.After(min(time.Duration(attempt)*time.Millisecond, removalPause)):
-		case <-ctx.Done():
+		if pauses.Pause(ctx) != nil {
 			return 0, ctx.Err()
 		}
 	}

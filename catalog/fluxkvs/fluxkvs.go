@@ -35,7 +35,7 @@ type namespace struct {
 // Open joins the catalog of the Flux instance at uri, or at FLUX_URI if uri is empty.
 func Open(uri string, log zerolog.Logger) (catalog.Catalog, error) {
 	k := &kvs{log: log, namespaces: map[string]*namespace{}}
-	conn, err := flux.Open(uri, k.hear)
+	conn, err := flux.Open(uri, k.onEvent)
 	if err != nil {
 		return nil, err
 	}
@@ -57,15 +57,15 @@ func (k *kvs) namespace(name string) (*namespace, error) {
 	}
 	added := &namespace{
 		appender: appender{store: k.store, namespace: name},
-		follower: follower{store: k.store, namespace: name, anchoring: make(chan struct{}, 1)},
+		follower: follower{store: k.store, namespace: name, loading: make(chan struct{}, 1)},
 	}
 	added.appender.count.Store(rand.Uint64N(segmentLength))
 	k.namespaces[name] = added
 	return added, nil
 }
 
-// hear passes one of the KVS's events to its namespace's follower.
-func (k *kvs) hear(event *flux.Message) {
+// onEvent passes one of the KVS's events to its namespace's follower.
+func (k *kvs) onEvent(event *flux.Message) {
 	defer event.Free()
 	var c commit
 	if err := event.Decode(&c); err != nil {

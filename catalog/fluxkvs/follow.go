@@ -14,16 +14,16 @@ type follower struct {
 	store     store
 	namespace string
 
-	// anchoring admits one caller to anchor, and guards subscribed.
-	anchoring  chan struct{}
+	// loading lets one caller at a time into loadTail, and guards subscribed.
+	loading    chan struct{}
 	subscribed bool
 
 	mu sync.Mutex
-	// tail is nil until anchor has found the log's end, and again whenever
-	// the events do not tell the whole story.
+	// tail is nil until loadTail has found the log's end, and again whenever
+	// an event was missed or cannot be applied.
 	tail *tail
-	// early collects commits while anchor is at work. It is nil otherwise,
-	// and once the namespace has been removed or created under anchor.
+	// early collects commits while loadTail is at work. It is nil otherwise,
+	// and once the namespace has been removed or created under loadTail.
 	early []commit
 	// changed is closed at the next event. It is nil while nobody waits.
 	changed chan struct{}
@@ -62,12 +62,12 @@ func (f *follower) wake() {
 	}
 }
 
-// anchor looks up the log's end, for events to go on from. Events may
-// undo its work at any time.
-func (f *follower) anchor(ctx context.Context) error {
+// loadTail looks up the log's end, so that events can be applied from there. An
+// event may discard the tail again at any time, so callers check it afterwards.
+func (f *follower) loadTail(ctx context.Context) error {
 	select {
-	case f.anchoring <- struct{}{}:
-		defer func() { <-f.anchoring }()
+	case f.loading <- struct{}{}:
+		defer func() { <-f.loading }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -147,7 +147,7 @@ func (f *follower) await(ctx context.Context, from catalog.Cursor) (catalog.Page
 		f.mu.Lock()
 		if f.tail == nil {
 			f.mu.Unlock()
-			if err := f.anchor(ctx); err != nil {
+			if err := f.loadTail(ctx); err != nil {
 				return catalog.Page{}, err
 			}
 			continue

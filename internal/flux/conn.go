@@ -157,7 +157,7 @@ func (c *Conn) flush() {
 // lose records that the broker is gone. The caller holds mu.
 func (c *Conn) lose(cause error) {
 	if c.err == nil {
-		// The errno is not wrapped, lest it pass for a service's answer.
+		// The errno is not wrapped: callers take an errno for a Flux service's answer.
 		c.err = errors.New("lost the connection to the Flux broker: " + cause.Error())
 	}
 }
