@@ -194,8 +194,11 @@ func prepareDirs(config *service.Config, env settings.Env) (err error) {
 			}
 		}
 	}
-	if info, err := os.Stat(config.Origin); config.Origin != "" && (err != nil || !info.IsDir()) {
-		return fmt.Errorf("the origin %s is not a directory that can be read: check --origin", config.Origin)
+	if config.Origin != "" {
+		// With the slash, anything but a directory gives ENOTDIR.
+		if err := unix.Stat(config.Origin+"/", new(unix.Stat_t)); err != nil {
+			return fmt.Errorf("the origin %s is not a directory that can be read (%w): check --origin", config.Origin, err)
+		}
 	}
 	for _, dir := range []string{config.Producer, config.Consumer} {
 		switch {

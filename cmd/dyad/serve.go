@@ -208,22 +208,29 @@ func (s *server) serve(config service.Config) error {
 	}
 	starting, cancel := context.WithTimeout(stopping, startTime)
 	defer cancel()
+	if err := refuseRival(starting, s.place, config.Catalog, config.Node); err != nil {
+		return err
+	}
 	svc, err := service.Start(starting, config)
 	if err != nil {
 		config.Log.Error().Err(err).Msg("cannot start")
 		return err
 	}
 	config.Log.Info().Str("version", settings.Version).Stringer("mode", config.Modes).Int("pid", os.Getpid()).Msg("started")
+	socketLost := watchSocket(stopping, s.place.Socket())
 	s.tell("ready")
 	select {
 	case <-stopping.Done():
 	case <-svc.StopAsked():
 		s.tell("stop")
+	case <-socketLost:
+		err = fmt.Errorf("the service has stopped, because its socket %s was removed: run `dyad start` again", s.place.Socket())
+		config.Log.Error().Err(err).Send()
 	}
 	time.AfterFunc(closeTime, func() { os.Exit(1) })
 	svc.Close()
 	config.Log.Info().Msg("stopped")
-	return nil
+	return err
 }
 
 // tuneCollector keeps a large catalog's memory close to what it needs. The
@@ -235,34 +242,4 @@ func tuneCollector() (ballast []byte) {
 	}
 	debug.SetGCPercent(20)
 	return make([]byte, 40<<20)
-}
-
-// lockState makes this the node's one service. It waits for one that is
-// starting or stopping to be done with that.
-func lockState(place settings.Place) (*os.File, error) {
-	for began := time.Now(); time.Since(began) < startTime; time.Sleep(10 * time.Millisecond) {
-		if lock, err := tryLock(place); lock != nil || err != nil {
-			return lock, err
-		}
-		if isRunning(place) {
-			return nil, errRunning
-		}
-	}
-	return nil, fmt.Errorf("a service holds %s but does not answer: stop it with `dyad stop --here`", place.StateDir)
-}
-
-// tryLock returns nil if a service has the lock.
-func tryLock(place settings.Place) (*os.File, error) {
-	lock, err := os.OpenFile(place.StateDir+"/lock", os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	if err = syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err == nil {
-		return lock, nil
-	}
-	lock.Close()
-	if errors.Is(err, syscall.EWOULDBLOCK) {
-		err = nil
-	}
-	return nil, err
 }

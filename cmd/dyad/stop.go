@@ -57,6 +57,9 @@ func stopCommand() *cobra.Command {
 // stopHere ends a service on this machine, by force if it is stuck, and
 // clears away the socket of one that died so that programs do not wait for it.
 func stopHere(place settings.Place) error {
+	if err := stopOrphans(place); err != nil {
+		return err
+	}
 	if _, err := os.Stat(place.StateDir); err != nil {
 		return nil
 	}
@@ -66,11 +69,7 @@ func stopHere(place settings.Place) error {
 		if err != nil || pid <= 0 {
 			return fmt.Errorf("cannot stop the service behind %s from here", place.Socket())
 		}
-		_ = syscall.Kill(pid, syscall.SIGTERM)
-		_ = syscall.Kill(pid, syscall.SIGCONT)
-		if !within(stopTime, func() bool { return proc.Dying(pid) }) {
-			_ = syscall.Kill(pid, syscall.SIGKILL)
-		}
+		terminate(pid)
 	}
 	if !within(stopTime, func() bool {
 		lock, err := tryLock(place)
@@ -85,6 +84,16 @@ func stopHere(place settings.Place) error {
 	return nil
 }
 
+// terminate asks a service to stop, and kills it if it does not.
+func terminate(pid int) {
+	_ = syscall.Kill(pid, syscall.SIGTERM)
+	_ = syscall.Kill(pid, syscall.SIGCONT)
+	if !within(stopTime, func() bool { return proc.Dying(pid) }) {
+		_ = syscall.Kill(pid, syscall.SIGKILL)
+	}
+}
+
+// within polls until done reports true, and reports false after limit.
 func within(limit time.Duration, done func() bool) bool {
 	for began := time.Now(); !done(); time.Sleep(2 * time.Millisecond) {
 		if time.Since(began) > limit {
@@ -113,8 +122,8 @@ func stopGroup(ctx context.Context, env settings.Env, place settings.Place) erro
 		env := maps.Clone(env)
 		env["DYAD_NODE"] = node
 		if other, err := settings.Locate(env); err == nil && router.IsNear(cards[node]) {
+			errs = append(errs, stopHere(other))
 			if _, err := os.Stat(other.StateDir); err == nil {
-				errs = append(errs, stopHere(other))
 				silent[node] = syscall.ECONNREFUSED
 			}
 		}
