@@ -54,7 +54,10 @@ func (f *fabric) drain() {
 		if e.call != nil {
 			f.noteCaller(e)
 			f.receive(&inbound{f, e})
-		} else if done := f.stopWaiting(uint64(e.id)); done != nil {
+			continue
+		}
+		f.callEnded(uint64(e.id), e.status == C.HG_CANCELED)
+		if done := f.stopWaiting(uint64(e.id)); done != nil {
 			done <- e
 		} else {
 			C.free(unsafe.Pointer(e))
@@ -118,13 +121,15 @@ func (f *fabric) Call(ctx context.Context, addr string, call []byte, use func([]
 		return err
 	}
 	e, err := f.perform(ctx, "call the peer", func(id C.uint64_t) C.hg_return_t {
+		f.callBegins(uint64(id), addr)
 		f.sending.Lock()
 		defer f.sending.Unlock()
-		return C.instance_call(f.instance, id, peer.Endpoint, unsafe.Pointer(&call[0]), C.uint32_t(len(call)))
+		status := C.instance_call(f.instance, id, peer.Endpoint, unsafe.Pointer(&call[0]), C.uint32_t(len(call)))
+		if status != C.HG_SUCCESS {
+			f.callEnded(uint64(id), false)
+		}
+		return status
 	})
-	if f.shared && errors.Is(err, rma.ErrTimeout) {
-		f.unanswered.add(addr)
-	}
 	f.peers.Release(peer, err != nil && ctx.Err() == nil)
 	if err != nil {
 		return err

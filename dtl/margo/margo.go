@@ -70,6 +70,7 @@ type fabric struct {
 	mu      sync.Mutex
 	lastID  uint64
 	waiting map[uint64]chan *C.event
+	callees map[uint64]string // over na+sm: the address of each call that Mercury has not ended
 	buffers map[*buffer]struct{}
 	freed   bool // instance is gone
 }
@@ -124,7 +125,7 @@ func open(config dtl.Config, receive func(rma.Inbound)) (*fabric, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &fabric{config: config, receive: receive, waiting: map[uint64]chan *C.event{}, buffers: map[*buffer]struct{}{}}
+	f := &fabric{config: config, receive: receive, waiting: map[uint64]chan *C.event{}, callees: map[uint64]string{}, buffers: map[*buffer]struct{}{}}
 	// Not GOMAXPROCS, which the service sets above the number of cores.
 	f.transferring, f.closing = make(chan struct{}, max(1, runtime.NumCPU()/2)), make(chan struct{})
 	f.peers.Dial, f.peers.HangUp = f.dial, f.hangUp
@@ -226,14 +227,16 @@ func (f *fabric) Close() error {
 	f.dispatch.Wait()
 	f.drain()
 	unix.Close(f.eventfd)
-	cutShort := !f.idleWithin(50 * time.Millisecond) // the last answers are going out
-	if cutShort {
+	if !f.idleWithin(50 * time.Millisecond) { // the last answers are going out
+		for _, addr := range f.callees {
+			f.unanswered.add(addr)
+		}
 		C.instance_cancel(f.instance, 0)
 	}
 	// Freeing is unsafe in two cases. libfabric cannot cancel what it has begun to
 	// send to a frozen peer. And over na+sm, a peer that still owes us an answer
 	// would give our queue to its next caller, whom the late answer then stalls.
-	if !f.idleWithin(2*time.Second) || f.shared && (cutShort || f.unanswered.anyLiving()) {
+	if !f.idleWithin(2*time.Second) || f.shared && f.unanswered.anyLiving() {
 		f.config.Log.Info().Msg("stopping Margo without freeing it, because a peer has not answered")
 		C.instance_abandon(f.instance)
 		if f.shared {

@@ -78,6 +78,29 @@ func openTransport(config dtl.Config) (dtl.Transport, error) {
 	return t, nil
 }
 
+// callBegins and callEnded find the peers that owe an answer. If one of those
+// lives, Close cannot free the instance.
+func (f *fabric) callBegins(id uint64, addr string) {
+	if f.shared {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.callees[id] = addr
+	}
+}
+
+func (f *fabric) callEnded(id uint64, cancelled bool) {
+	if !f.shared {
+		return
+	}
+	f.mu.Lock()
+	addr, isCall := f.callees[id]
+	delete(f.callees, id)
+	f.mu.Unlock()
+	if isCall && cancelled {
+		f.unanswered.add(addr)
+	}
+}
+
 // endpoints is a set of addresses of na+sm.
 type endpoints struct {
 	mu    sync.Mutex

@@ -4,6 +4,7 @@ package margo
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"testing"
@@ -23,7 +24,7 @@ func TestAnInstanceThatHasOutlivedTooManyPeersIsReplaced(t *testing.T) {
 		t.Cleanup(func() { transport.Close() })
 		return transport
 	}
-	moved := make(chan struct{})
+	moved, addr := make(chan struct{}), make(chan string, 1)
 	owner, consumer := openShared(func() { close(moved) }), openShared(nil)
 	fetch := func() {
 		if err := consumer.Fetch(t.Context(), owner.Addr(), nil, io.Discard); err != nil {
@@ -40,8 +41,28 @@ func TestAnInstanceThatHasOutlivedTooManyPeersIsReplaced(t *testing.T) {
 		}
 		met.mu.Unlock()
 	}
-	// Calls that dead peers never answered must not keep it from being freed.
-	first.fabric.unanswered.add(fmt.Sprint(sharedPrefix, noProcess, "-0"))
+	// A call that a dead peer will never answer must not keep it from being freed.
+	silent, err := Backend().Open(dtl.Config{Protocol: "na+sm", Handler: func(ctx context.Context, _ []byte, _ *dtl.Reply) error {
+		dtl.Forget(owner, <-addr)
+		<-ctx.Done()
+		return ctx.Err()
+	}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer silent.Close()
+	addr <- silent.Addr()
+	if err := owner.Fetch(t.Context(), silent.Addr(), nil, io.Discard); !errors.Is(err, dtl.ErrForgotten) {
+		t.Fatalf("got %v", err)
+	}
+	first.fabric.mu.Lock()
+	if len(first.fabric.callees) != 1 {
+		t.Errorf("the calls under way go to %v", first.fabric.callees)
+	}
+	for id := range first.fabric.callees {
+		first.fabric.callees[id] = fmt.Sprint(sharedPrefix, noProcess, "-0") // as if that peer had died
+	}
+	first.fabric.mu.Unlock()
 	for i := range maxDead {
 		first.fabric.met.add(fmt.Sprint(sharedPrefix, noProcess+i, "-0"))
 	}
