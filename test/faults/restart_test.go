@@ -92,7 +92,7 @@ func TestTheCatalogIsRebuiltFromTheLedgers(t *testing.T) {
 	ofA, ofB := a.Produce("a", 100, 0), b.Produce("b", 100, 1)
 	a.Kill()
 	b.Kill()
-	must(t, os.RemoveAll(g.Dir+"/group/logs"))
+	a.Command("rm", "-r", g.Dir+"/group/dyad/logs").OK()
 	b.Start()
 	a.Start()
 	b.Consume("a", ofA)
