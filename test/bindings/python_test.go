@@ -20,6 +20,12 @@ func TestPython(t *testing.T) {
 	_, _ = os.ReadDir(tests) // so that go test's cache notices changes
 	report := python(t, harness.NeedPython(t, "pytest"), "-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider", tests).OK()
 	t.Log(report)
+	// Repeated as skips of Go's, pytest's are listed with the others, and fail CI.
+	for line := range strings.Lines(report) {
+		if strings.HasPrefix(line, "SKIPPED ") {
+			t.Run("pytest", func(t *testing.T) { t.Skip(strings.TrimSpace(line)) })
+		}
+	}
 }
 
 func TestPyTorchReadsEachSampleFromTheOriginOnce(t *testing.T) {

@@ -6,21 +6,15 @@ import (
 	"slices"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
 	"dyad/test/harness"
 )
 
 // smallDisks is for Options.Configure: node 1 gets a disk of 16 MiB.
 func smallDisks(t *testing.T) func(*harness.Node) {
 	return func(n *harness.Node) {
-		if n.Rank != 1 {
-			return
+		if n.Rank == 1 {
+			harness.MountSmall(t, n.Consumer, "16m")
 		}
-		if err := unix.Mount("tmpfs", n.Consumer, "tmpfs", 0, "size=16m,mode=700"); err != nil {
-			t.Skipf("cannot mount a small disk: %v", err)
-		}
-		t.Cleanup(func() { _ = unix.Unmount(n.Consumer, unix.MNT_DETACH) })
 	}
 }
 

@@ -25,7 +25,7 @@ func TestWorkloadNoticesWrongBytes(t *testing.T) {
 }
 
 func TestFluxRanksHaveTheirOwnURIs(t *testing.T) {
-	NeedProgram(t, "flux")
+	NeedCatalog(t, Flux)
 	g := &Group{t: t, Dir: shortTempDir(t, ""), env: cleanEnviron()}
 	var ranks []string
 	for _, uri := range g.startFlux(3) {

@@ -106,6 +106,14 @@ func NeedProgram(t testing.TB, name string) string {
 	return path
 }
 
+// NeedHeavy skips a test that is slow to install or to run, unless it is asked for.
+func NeedHeavy(t testing.TB) {
+	t.Helper()
+	if os.Getenv("DYAD_TEST_HEAVY") != "1" {
+		t.Skip("this takes minutes: set DYAD_TEST_HEAVY=1")
+	}
+}
+
 // NeedPython returns a Python that has the given modules, or skips the test.
 // It tries DYAD_TEST_PYTHON, the system's, and the one on the PATH.
 func NeedPython(t testing.TB, modules ...string) string {

@@ -2,7 +2,6 @@ package harness
 
 import (
 	"fmt"
-	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,9 +25,7 @@ func NewNetwork(t testing.TB, rails int) *Network {
 	for _, program := range []string{"unshare", "nsenter", "ip", "tc", "nft"} {
 		NeedProgram(t, program)
 	}
-	if exec.Command("unshare", "--net", "true").Run() != nil {
-		t.Skip("network namespaces need root")
-	}
+	NeedRoot(t)
 	w := &Network{t: t, rails: rails}
 	w.hub = w.namespace()
 	for rail := range rails {

@@ -14,19 +14,18 @@ import (
 // when it shares one ordinary directory with its producer. DYAD_TEST_HEAVY=1
 // adds the programs that are slow to install or to run.
 func TestPrograms(t *testing.T) {
-	sets := []string{"cases", "more"}
-	if os.Getenv("DYAD_TEST_HEAVY") == "1" {
-		sets = append(sets, "heavy")
-	}
 	ordinary := map[string]string{}
 	harness.EachCatalog(t, func(t *testing.T, catalog harness.Catalog) {
 		group := harness.Start(t, harness.Options{Catalog: catalog})
-		for _, set := range sets {
+		for _, set := range []string{"cases", "more", "heavy"} {
 			paths, err := filepath.Glob(testdata(t, set, "*.sh"))
 			must(t, err)
 			for _, path := range paths {
 				name := strings.TrimSuffix(filepath.Base(path), ".sh")
 				t.Run(name, func(t *testing.T) {
+					if set == "heavy" {
+						harness.NeedHeavy(t)
+					}
 					s := loadScript(t, path)
 					if ordinary[path] == "" {
 						ordinary[path] = s.inOneDirectory(t)

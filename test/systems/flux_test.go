@@ -12,7 +12,7 @@ import (
 
 func onFluxHosts(t *testing.T, dir string, args ...string) *harness.Cmd {
 	t.Helper()
-	needRoot(t)
+	harness.NeedRoot(t)
 	harness.NeedCatalog(t, harness.Flux)
 	keep := dir
 	for _, tree := range []string{harness.Path(t), harness.Source(t)} {
@@ -109,17 +109,13 @@ func TestAnInstanceReachedBySSH(t *testing.T) {
 }
 
 func TestAGuestOfAnotherUsersInstanceIsTold(t *testing.T) {
-	needRoot(t)
+	harness.NeedRoot(t)
 	g := harness.New(t, harness.Options{Catalog: harness.Flux, Nodes: 1})
 	a := g.Nodes[0]
-	dyad := harness.Path(t, "bin/dyad")
-	// setpriv itself still has root's rights when it starts a program.
-	if a.Command(asNobody(t, "test", "-x", dyad)...).In("/").Run().Status != 0 {
-		t.Skip("other users cannot run this tree")
-	}
+	dyad := harness.PublicTree(t) + "/bin/dyad"
 	a.Command("sh", "-ec", `echo access.allow-guest-user=true | flux config load; chmod a+x "$0" "$0/flux"`, g.Dir).OK()
 	for _, args := range [][]string{{"start", "/dev/shm/unused"}, {"stop"}, {"status"}, {"run", "true"}} {
-		oneLine(t, a.Command(append(asNobody(t, dyad), args...)...).In("/").Run(), 1, "belongs to user 0", "flux batch")
+		oneLine(t, a.Command(append(harness.AsNobody(t, dyad), args...)...).In("/").Run(), 1, "belongs to user 0", "flux batch")
 	}
 }
 

@@ -56,15 +56,8 @@ func TestUCXReconnectsOverVerbs(t *testing.T) {
 	}
 }
 
-func needHeavy(t *testing.T) {
-	t.Helper()
-	if os.Getenv("DYAD_TEST_HEAVY") != "1" {
-		t.Skip("this takes minutes: set DYAD_TEST_HEAVY=1")
-	}
-}
-
 func TestLinux61(t *testing.T) {
-	needHeavy(t)
+	harness.NeedHeavy(t)
 	t.Parallel()
 	writer := staticWriter(t)
 	inGuest(t, filepath.Dir(writer), "bash", script(t, "old-kernel.sh"), writer)
@@ -72,7 +65,7 @@ func TestLinux61(t *testing.T) {
 
 // Only cgroups make Slurm kill what a step leaves behind, as it does on clusters.
 func TestTheReadmesJobUnderSlurmWithCgroups(t *testing.T) {
-	needHeavy(t)
+	harness.NeedHeavy(t)
 	t.Parallel()
 	needSlurm(t)
 	dir := t.TempDir()

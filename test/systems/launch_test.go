@@ -14,10 +14,8 @@ import (
 
 func needSlurm(t *testing.T) {
 	t.Helper()
-	needRoot(t)
-	if _, err := os.Stat("/usr/sbin/slurmctld"); err != nil {
-		t.Skip("slurmctld is not installed")
-	}
+	harness.NeedRoot(t)
+	harness.NeedProgram(t, "/usr/sbin/slurmctld")
 }
 
 // sbatch is a shell command that runs the batch script $0, and prints its output.

@@ -66,7 +66,7 @@ func TestMakeLeavesOutALibraryThatIsTooOld(t *testing.T) {
 }
 
 func TestAnUnreadablePartOfTheTreeIsNamed(t *testing.T) {
-	needRoot(t)
+	harness.NeedRoot(t)
 	harness.NeedMode(t, "ucx")
 	tree, err := os.MkdirTemp("", "dyad-tree")
 	must(t, err)
@@ -75,7 +75,7 @@ func TestAnUnreadablePartOfTheTreeIsNamed(t *testing.T) {
 	a.Command("sh", "-ec", `cd "$0"; mkdir bin; mkdir -m 700 libexec; mkdir -m 777 home; cp "$1" bin; chmod a+rx . bin bin/dyad`,
 		tree, harness.Path(t, "bin/dyad")).OK()
 	home := filepath.Join(tree, "home")
-	result := a.Command(asNobody(t, "env", "-i", "HOME="+home, "DYAD_STATE_DIR="+home+"/state",
+	result := a.Command(harness.AsNobody(t, "env", "-i", "HOME="+home, "DYAD_STATE_DIR="+home+"/state",
 		filepath.Join(tree, "bin/dyad"), "start", "-m", "ucx", filepath.Join(home, "data"))...).In("/").Run()
 	oneLine(t, result, 1, "libexec/dyad/dyad-full", "permission denied")
 }

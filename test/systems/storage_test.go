@@ -10,7 +10,7 @@ import (
 )
 
 func TestAContainerThatSeesOtherStorage(t *testing.T) {
-	needRoot(t)
+	harness.NeedRoot(t)
 	g := harness.Start(t, harness.Options{})
 	a, b := g.Nodes[0], g.Nodes[1]
 	write := func(setUp, name string) *harness.Cmd {
@@ -25,7 +25,7 @@ func TestAContainerThatSeesOtherStorage(t *testing.T) {
 
 // The kernel grants a lease on overlayfs although a writable mapping lives.
 func TestAMappedFileOnOverlayfs(t *testing.T) {
-	needRoot(t)
+	harness.NeedRoot(t)
 	g := harness.New(t, harness.Options{TempDir: "/dev/shm"})
 	a, b := g.Nodes[0], g.Nodes[1]
 	for _, layer := range []string{"lower", "upper", "work"} {

@@ -14,13 +14,6 @@ import (
 
 const rigTime = 3 * time.Minute
 
-func needRoot(t *testing.T) {
-	t.Helper()
-	if os.Getuid() != 0 || harness.Command(t, "unshare", "--net", "--mount", "--pid", "--fork", "true").Run().Status != 0 {
-		t.Skip("this needs root, and the right to make namespaces")
-	}
-}
-
 // inRig is a command under one of the rigs, with the tree on its PATH.
 func inRig(t *testing.T, rig string, args ...string) *harness.Cmd {
 	t.Helper()
@@ -83,10 +76,4 @@ func oneLine(t *testing.T, result harness.Result, code int, parts ...string) {
 func pass(t *testing.T, from, to *harness.Node, name string) {
 	t.Helper()
 	to.Consume(name, from.Produce(name, 100_000, 1))
-}
-
-// asNobody gives the command line that runs args as an unprivileged user.
-func asNobody(t *testing.T, args ...string) []string {
-	t.Helper()
-	return append([]string{harness.NeedProgram(t, "setpriv"), "--reuid=65534", "--regid=65534", "--clear-groups"}, args...)
 }
