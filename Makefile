@@ -15,13 +15,18 @@ TAGS ?= $(strip $(foreach tag,flux ucx margo,$(if $(LACKS_$(tag)),,$(tag))))
 TAG_LIST := $(subst $() ,$(comma),$(TAGS))
 GO_SOURCES := go.mod go.sum $(shell find cmd service client dtl catalog internal \
 	\( -name '*.go' -o -name '*.[ch]' -o -name '*.pgo' \) ! -name '*_test.go' 2>/dev/null)
-GO_BUILD := $(GO) build -trimpath -buildvcs=false \
+# RACE=1 builds the commands and the service with the race detector.
+GO_BUILD := $(GO) build $(if $(RACE),-race,-trimpath) -buildvcs=false \
 	-ldflags '-X dyad/internal/settings.Version=$(VERSION) -X main.fullTags=$(TAG_LIST) $(RUN_PATH)'
-GO_TEST := DYAD_TEST_PREFIX='$(abspath $(BUILD))' $(GO) test -tags '$(TAGS)' -ldflags '$(RUN_PATH)' -p 1 -timeout 60m
+TEST_TREE = $(BUILD)
+GO_TEST = DYAD_TEST_PREFIX='$(abspath $(TEST_TREE))' $(GO) run ./test/runner \
+	$(GO) test -json -tags '$(TAGS)' -ldflags '$(RUN_PATH)' -timeout 60m
+PACKAGES = $(GO) list -tags '$(TAGS)' ./...
+LONG_TESTS = $(shell sed -n 's/^Test.*/^&$$/p' test/long.txt | paste -sd'|')
 
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
-.PHONY: all install test test-race lint demo clean FORCE
+.PHONY: all install test test-long test-race test-race-chaos lint demo clean FORCE
 
 # Each part adds its files to OUTPUTS, and its phony targets to TESTS and LINTS.
 OUTPUTS := $(BUILD)/bin/dyad
@@ -34,7 +39,7 @@ include internal/bench/programs/build.mk packaging/build.mk
 # The everyday command links no C library, so it starts at once. It hands over
 # to dyad-full, the same program with the back ends, when it needs them.
 $(BUILD)/bin/dyad: $(GO_SOURCES) $(BUILD)/.tags
-	CGO_ENABLED=0 $(GO_BUILD) -o $@ ./cmd/dyad
+	CGO_ENABLED=$(if $(RACE),1,0) $(GO_BUILD) -o $@ ./cmd/dyad
 
 FULL := $(BUILD)/libexec/dyad/dyad-full
 ifneq ($(TAGS),)
@@ -53,8 +58,8 @@ $(FLUX_ONLY): $(GO_SOURCES) $(BUILD)/.tags
 
 $(BUILD)/.tags: FORCE
 	@mkdir -p $(@D)
-	@[ -f $@ ] && [ "$$(cat $@)" = '$(TAGS) $(LIBRARIES_SUM)' ] || \
-		{ rm -f $(FULL) $(FLUX_ONLY) $(BUILD)/lib/dyad.so; echo '$(TAGS) $(LIBRARIES_SUM)' > $@; }
+	@[ -f $@ ] && [ "$$(cat $@)" = '$(TAGS) $(LIBRARIES_SUM)$(if $(RACE), race)' ] || \
+		{ rm -f $(FULL) $(FLUX_ONLY) $(BUILD)/lib/dyad.so; echo '$(TAGS) $(LIBRARIES_SUM)$(if $(RACE), race)' > $@; }
 
 all: $(BUILD)/.tags $(OUTPUTS)
 	@echo 'built: the tcp transport and the embedded catalog'
@@ -71,13 +76,29 @@ install: all
 	cd '$(DESTDIR)$(PREFIX)' && if [ ! -e lib64 ]; then ln -s lib lib64; elif [ ! lib64 -ef lib ]; then \
 		cd lib64 && ln -sf ../lib/libdyad*.so $(if $(filter flux,$(TAGS)),../lib/dyad.so) .; fi
 
+# Packages run two at a time, since their tests mostly wait. The transports' run
+# alone: they have deadlines of a second, and threads that starve a Flux broker.
+define test_all_packages
+	$(GO_TEST) $(1) -p 2 $$($(PACKAGES) | grep -v '^dyad/dtl')
+	$(GO_TEST) $(1) -p 1 ./dtl/...
+endef
+
 test: all $(TESTS)
-	$(GO_TEST) ./...
+	$(call test_all_packages,-skip '$(LONG_TESTS)')
+
+test-long: all
+	$(call test_all_packages,-run '$(LONG_TESTS)')
 
 # test/ drives built programs, in which the race detector sees nothing. Of the
 # spinning variants, which cannot overlap, one for each library is enough.
 test-race: all
-	$(GO_TEST) -race -short -skip 'TestSuite/(pull|tcp-push)-spin' $$($(GO) list -tags '$(TAGS)' ./... | grep -v '^dyad/test/')
+	$(GO_TEST) -p 1 -race -short -skip 'TestSuite/(pull|tcp-push)-spin' $$($(PACKAGES) | grep -v '^dyad/test/')
+
+# The chaos test, against a tree of its own whose programs do have the detector.
+test-race-chaos: TEST_TREE = $(BUILD)/obj/race
+test-race-chaos:
+	$(MAKE) RACE=1 BUILD='$(TEST_TREE)' all
+	$(GO_TEST) -count 1 -run '^TestChaos$$' ./test/faults -chaos.race
 
 lint: $(LINTS)
 	golangci-lint run --build-tags '$(TAG_LIST)' ./...

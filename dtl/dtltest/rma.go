@@ -72,8 +72,10 @@ func runApart(t *testing.T) {
 		t.Fatal(err)
 	}
 	pattern := exactly(t.Name())
-	if asked := strings.Split(flag.Lookup("test.run").Value.String(), "/"); len(asked) > strings.Count(pattern, "/")+1 {
-		pattern += "/" + strings.Join(asked[strings.Count(pattern, "/")+1:], "/")
+	// Pass on the cases that -run asks for, unless it lists several tests: then its later parts are about those.
+	asked, depth := strings.Split(flag.Lookup("test.run").Value.String(), "/"), strings.Count(pattern, "/")+1
+	if len(asked) > depth && !strings.Contains(strings.Join(asked[:depth], "/"), "|") {
+		pattern += "/" + strings.Join(asked[depth:], "/")
 	}
 	cmd := exec.CommandContext(t.Context(), self, "-test.v", "-test.run="+pattern, "-test.short="+strconv.FormatBool(testing.Short()))
 	cmd.Env = append(os.Environ(), variantVariable+"="+t.Name(), poisonFreed)

@@ -21,6 +21,7 @@ var (
 	chaosOperations = flag.Int("chaos.operations", 3000, "the operations in each chaos test")
 	chaosFaults     = flag.Int("chaos.faults", 15, "the faults in each chaos test")
 	chaosMode       = flag.String("chaos.mode", "tcp", "the transport in the chaos tests")
+	chaosRace       = flag.Bool("chaos.race", false, "require services that were built with -race")
 )
 
 const (
@@ -71,10 +72,15 @@ func newChaos(t *testing.T, options harness.Options) *chaos {
 		options.Configure = c.network.Join
 	}
 	options.Nodes, options.Mode = chaosNodes, *chaosMode
+	races := harness.WatchRaces(t)
+	options.Env = append(options.Env, races)
 	c.Group = harness.New(t, options)
 	c.Nodes[2].Flags = append(c.Nodes[2].Flags, "--capacity=4M")
 	for _, n := range c.Nodes {
 		n.Start()
+		if *chaosRace {
+			n.RequireRaceDetector(races)
+		}
 		c.writers = append(c.writers, c.actor(n), c.actor(n))
 		c.witnesses[n.Rank] = make(chan *actor, 1)
 		c.witnesses[n.Rank] <- c.actor(n)
