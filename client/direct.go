@@ -7,23 +7,14 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
+	"dyad/client/fetch"
 	"dyad/dtl"
 	"dyad/internal/local"
 	"dyad/internal/peer"
 )
 
-const (
-	// piecesInFlight bounds the requests of one large read.
-	piecesInFlight = 4
-	// retryAfter is how long an owner that failed is read through the service.
-	retryAfter = 30 * time.Second
-)
-
-// errDeclined is an owner's answer that it does not serve that version now.
-// The service knows whether to wait, use a copy or fail.
-var errDeclined = errors.New("the owner declined")
+// retryAfter is how long an owner that failed is read through the service.
+const retryAfter = 30 * time.Second
 
 // directReader reads ranges from their owners over the client's own transport.
 type directReader struct {
@@ -67,11 +58,12 @@ func (d *directReader) read(f *File, p []byte, offset int64) bool {
 	}
 	req := peer.Request{Op: peer.Range, Flags: peer.AsOwner, Version: f.info.Version(), Offset: offset,
 		Namespace: d.client.namespace, Name: d.client.nameOf(f.path)}
+	// After a refusal, the service knows whether to wait, use a copy or fail.
 	settled := func(err error) bool {
-		return err == nil || errors.Is(err, errDeclined) || f.ctx.Err() != nil || d.client.closed.Err() != nil
+		return err == nil || errors.As(err, new(peer.Refusal)) || f.ctx.Err() != nil || d.client.closed.Err() != nil
 	}
 	if known.link != nil {
-		if err := readPieces(f.ctx, *known.link, req, p); settled(err) {
+		if err := fetch.ReadRange(f.ctx, *known.link, req, p); settled(err) {
 			return err == nil
 		}
 	}
@@ -79,7 +71,7 @@ func (d *directReader) read(f *File, p []byte, offset int64) bool {
 	link, err := d.findRoute(f.ctx, owner)
 	if err == nil {
 		d.remember(owner, route{link: &link})
-		err = readPieces(f.ctx, link, req, p)
+		err = fetch.ReadRange(f.ctx, link, req, p)
 	}
 	if !settled(err) {
 		d.remember(owner, route{failedAt: time.Now()})
@@ -101,25 +93,4 @@ func (d *directReader) findRoute(ctx context.Context, owner string) (link peer.L
 		return err
 	})
 	return link, err
-}
-
-func readPieces(ctx context.Context, link peer.Link, req peer.Request, p []byte) error {
-	if len(p) <= peer.MaxRange {
-		status, err := link.Read(ctx, req, p)
-		if err == nil && status != peer.OK {
-			return errDeclined
-		}
-		return err
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(piecesInFlight)
-	for len(p) > 0 && ctx.Err() == nil {
-		piece, pieceReq := p[:min(len(p), peer.MaxRange)], req
-		group.Go(func() error { return readPieces(ctx, link, pieceReq, piece) })
-		p, req.Offset = p[len(piece):], req.Offset+int64(len(piece))
-	}
-	if err := group.Wait(); err != nil || len(p) == 0 {
-		return err
-	}
-	return ctx.Err()
 }

@@ -13,6 +13,7 @@ int ask(struct answer *answer, enum dyad_op op, uint32_t flags, int dirfd, const
     if (answer->managed) forget_directories();
     answer->outcome = call.outcome;
     answer->placeholder = call.placeholder;
+    answer->inode = (uint64_t)call.value;
     if (error && !answer->managed) answer->path[0] = 0;
     return answer->managed ? error : 0;
 }

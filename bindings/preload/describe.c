@@ -14,7 +14,7 @@ NOINLINE static long describe_managed(struct subject subject, describer *call,
         if (answer.placeholder >= 0) {
             char link[DYAD_FD_LINK_MAX];
             struct subject placeholder = {AT_FDCWD, dyad_fd_link(answer.placeholder, link), true,
-                                          true, answer.path};
+                                          true, answer.path, answer.inode};
             result = dyad_path_wants_directory(subject.path) ? fail(ENOTDIR)
                                                              : call(&placeholder, query);
             SYS(close, answer.placeholder);
@@ -26,6 +26,6 @@ NOINLINE static long describe_managed(struct subject subject, describer *call,
 }
 
 long describe_path(int dirfd, const char *path, bool follow, describer *call, struct query query) {
-    struct subject subject = {dirfd, path, follow, false, NULL};
+    struct subject subject = {dirfd, path, follow, false, NULL, 0};
     return is_outside(dirfd, path) ? call(&subject, &query) : describe_managed(subject, call, &query);
 }

@@ -11,6 +11,7 @@ struct subject {
     const char *path;
     bool follow, is_placeholder;
     const char *resolved;
+    uint64_t inode; /* as in struct answer */
 };
 
 /* The arguments that are not the path. */

@@ -114,6 +114,7 @@ struct answer {
     bool managed;
     unsigned outcome;
     int placeholder; /* stands for a file that is not here, or is -1 */
+    uint64_t inode;  /* unless 0, the one to report in place of the placeholder's */
     char path[DYAD_PATH_MAX];
 };
 

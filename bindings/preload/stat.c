@@ -15,6 +15,7 @@ static long call_stat(const struct subject *s, const struct query *q) {
                   : flags ? NEXT(lstat)(s->path, status)
                           : NEXT(stat)(s->path, status);
     if (!result && s->is_placeholder) {
+        if (s->inode) status->st_ino = s->inode;
         status->st_nlink = 1;
         status->st_blocks = blocks_for(status->st_size);
     }
@@ -77,6 +78,7 @@ static long call_statx(const struct subject *s, const struct query *q) {
     struct statx *status = q->buffer;
     long result = NEXT(statx)(s->dirfd, s->path, flags_for(s, q->flags), (unsigned)q->mode, status);
     if (!result && s->is_placeholder) {
+        if (s->inode) status->stx_ino = s->inode;
         status->stx_nlink = 1;
         status->stx_blocks = (uint64_t)blocks_for((int64_t)status->stx_size);
     }

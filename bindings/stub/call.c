@@ -121,6 +121,7 @@ static int greet(struct dyad_stub *stub, struct dyad_call *call,
     struct dyad_call hello = {
         .op = DYAD_OP_HELLO,
         .a = DYAD_PROTOCOL_VERSION,
+        .b = DYAD_NEWEST_PROTOCOL_VERSION,
         .rest = stub->settings,
         .rest_length = stub->settings_length,
         .error = call->error,

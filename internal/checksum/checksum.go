@@ -4,6 +4,7 @@
 package checksum
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -82,11 +83,12 @@ func Bytes(p []byte) uint64 {
 	return stream.Sum
 }
 
-// File sums the first size bytes of an open file.
-func File(fd int, size int64) (uint64, error) {
+// File sums the first size bytes of an open file, and calls moved, from any
+// goroutine, as it gets on.
+func File(ctx context.Context, fd int, size int64, moved func()) (uint64, error) {
 	blocks := (size + Block - 1) / Block
 	if blocks < 2*blocksPerWorker {
-		return section(fd, 0, size)
+		return section(ctx, fd, 0, size, moved)
 	}
 	workers := min(blocks/blocksPerWorker, int64(runtime.NumCPU()), maxWorkers)
 	share := (blocks + workers - 1) / workers * Block
@@ -94,7 +96,7 @@ func File(fd int, size int64) (uint64, error) {
 	var group errgroup.Group
 	for from := int64(0); from < size; from += share {
 		group.Go(func() error {
-			sum, err := section(fd, from, min(from+share, size))
+			sum, err := section(ctx, fd, from, min(from+share, size), moved)
 			total.Add(sum)
 			return err
 		})
@@ -103,7 +105,7 @@ func File(fd int, size int64) (uint64, error) {
 	return total.Load(), err
 }
 
-func section(fd int, from, to int64) (uint64, error) {
+func section(ctx context.Context, fd int, from, to int64, moved func()) (uint64, error) {
 	buffer := buffers.Get().(*[readSize]byte)
 	defer buffers.Put(buffer)
 	stream := NewStream(from, to)
@@ -118,7 +120,10 @@ func section(fd int, from, to int64) (uint64, error) {
 			return 0, io.ErrUnexpectedEOF
 		}
 		stream.Add(buffer[:n])
-		from += int64(n)
+		if from += int64(n); from < to && ctx.Err() != nil {
+			return 0, ctx.Err()
+		}
+		moved()
 	}
 	return stream.Sum, nil
 }

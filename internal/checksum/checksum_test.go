@@ -49,12 +49,12 @@ func TestFileOnBothSidesOfEachBoundary(t *testing.T) {
 	fd := fileWith(t, data)
 	for _, edge := range []int{1, readSize, Block, 7 * Block, 8 * Block, 13 * Block} {
 		for size := edge - 1; size <= edge+1; size++ {
-			if got, err := File(fd, int64(size)); err != nil || got != plainSum(data[:size]) {
+			if got, err := File(t.Context(), fd, int64(size), func() {}); err != nil || got != plainSum(data[:size]) {
 				t.Errorf("%d bytes gave %#x, %v", size, got, err)
 			}
 		}
 	}
-	if _, err := File(fd, int64(len(data))+1); !errors.Is(err, io.ErrUnexpectedEOF) {
+	if _, err := File(t.Context(), fd, int64(len(data))+1, func() {}); !errors.Is(err, io.ErrUnexpectedEOF) {
 		t.Errorf("a file that is too short gave %v", err)
 	}
 }
@@ -85,7 +85,7 @@ func TestStreamsAddUpHoweverTheyAreCut(t *testing.T) {
 
 func TestSwappedBlocksChangeTheSum(t *testing.T) {
 	data := seeded(2 * Block)
-	if got, err := File(fileWith(t, slices.Concat(data[Block:], data[:Block])), 2*Block); err != nil || got == plainSum(data) {
+	if got, err := File(t.Context(), fileWith(t, slices.Concat(data[Block:], data[:Block])), 2*Block, func() {}); err != nil || got == plainSum(data) {
 		t.Errorf("got %#x, %v", got, err)
 	}
 }

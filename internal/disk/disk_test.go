@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -168,7 +169,7 @@ func TestEveryRewriteChangesTheStamp(t *testing.T) {
 		if err != nil || after.SameBytes(before) {
 			t.Fatalf("write %d left %+v: %v", i, after, err)
 		}
-		after.Outlast()
+		after.Settle(path)
 		before = after
 	}
 }
@@ -205,5 +206,18 @@ func TestMarks(t *testing.T) {
 	must(t, RemoveDir(dir))
 	if !mine.Gone() {
 		t.Error("the removal went unnoticed")
+	}
+}
+
+func TestWholeSecondsSettleLate(t *testing.T) {
+	path, now := tempDir(t), time.Now()
+	second := func(offset time.Duration) Stamp {
+		return Stamp{Mode: unix.S_IFREG, Ctime: now.Add(offset).Truncate(time.Second).UnixNano()}
+	}
+	if second(0).Settle(path) || second(time.Hour).Settle(path) || !second(-time.Hour).Settle(path) {
+		t.Error("only a second that is past has settled")
+	}
+	if !second(0).ChangedSince(now) || second(-time.Hour).ChangedSince(now) {
+		t.Error("a file of this second may be newer than any moment in it")
 	}
 }

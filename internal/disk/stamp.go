@@ -1,16 +1,9 @@
 package disk
 
-import (
-	"errors"
-	"fmt"
-	"sync"
-	"time"
+import "golang.org/x/sys/unix"
 
-	"golang.org/x/sys/unix"
-)
-
-// Stamp is what stat says of a file; a change to the file changes it. The
-// zero Stamp is that of no file.
+// Stamp is what stat says of a file; a change to the file changes it, once
+// it has settled (see times.go). The zero Stamp is that of no file.
 type Stamp struct {
 	Inode uint64
 	Size  int64
@@ -62,63 +55,4 @@ func (s Stamp) Permissions() uint16 { return uint16(s.Mode & 0o777) }
 // SameBytes ignores what a rename, link or chmod changes.
 func (s Stamp) SameBytes(other Stamp) bool {
 	return s.Exists() && s.Inode == other.Inode && s.Size == other.Size && s.Mtime == other.Mtime
-}
-
-// fineStamps says whether the kernel gives a change that follows a stat a
-// time of its own, as Linux does since 6.13.
-var fineStamps = sync.OnceValue(func() bool {
-	var name unix.Utsname
-	var major, minor int
-	_ = unix.Uname(&name)
-	_, _ = fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d", &major, &minor)
-	return major > 6 || major == 6 && minor >= 13
-})
-
-// Outlast returns once a change to the file could no longer leave s as it is,
-// which on older kernels takes until the next clock tick.
-func (s Stamp) Outlast() {
-	for tries := 0; tries < 20 && !s.outlasted(); tries++ {
-		time.Sleep(time.Millisecond)
-	}
-}
-
-func (s Stamp) outlasted() bool {
-	var now unix.Timespec
-	return fineStamps() || unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) != nil || now.Nano() > s.Ctime
-}
-
-// Vouches reports whether s describes an open file whose bytes cannot change
-// and leave s as it is. They can while it has a writer: a write sets the times
-// before it moves a byte, and a mapping sets them only at first.
-func (s Stamp) Vouches(fd int) bool {
-	now, quiet, known, _ := Quiet(fd)
-	return quiet && known && now == s && s.outlasted()
-}
-
-// Quiet describes an open file, and reports whether nobody has it open or
-// mapped for writing. Only then does the kernel grant a read lease. Where
-// leases say nothing, as on network file systems, known is false. So it is on
-// overlayfs, where a quiet file may still be mapped.
-func Quiet(fd int) (stamp Stamp, quiet, known bool, err error) {
-	_, leaseErr := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK)
-	stamp, err = Fstat(fd)
-	var fs unix.Statfs_t
-	if leaseErr == nil {
-		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_UNLCK)
-		return stamp, true, unix.Fstatfs(fd, &fs) == nil && fs.Type != unix.OVERLAYFS_SUPER_MAGIC, err
-	}
-	known = errors.Is(leaseErr, unix.EAGAIN) && unix.Fstatfs(fd, &fs) == nil &&
-		fs.Type != unix.NFS_SUPER_MAGIC && fs.Type != unix.SMB2_SUPER_MAGIC && fs.Type != unix.CIFS_SUPER_MAGIC
-	return stamp, false, known, err
-}
-
-// HasWriter reports whether the file at path is known to be open for writing.
-func HasWriter(path string) bool {
-	fd, _, err := OpenToRead(path)
-	if err != nil {
-		return false
-	}
-	defer unix.Close(fd)
-	_, quiet, known, _ := Quiet(fd)
-	return known && !quiet
 }

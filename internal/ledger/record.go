@@ -20,8 +20,8 @@ const (
 	Copy
 	// Former: this node published it, and another has taken the name over.
 	Former
-	// Twin: the user's own file, found equal to the published version.
-	Twin
+	// Identical: the user's own file, found equal to the published version.
+	Identical
 	// Withdrawn: it was removed, and the catalog may not know yet.
 	Withdrawn
 )
@@ -34,16 +34,17 @@ const (
 	// Summed means that Sum is set.
 	Summed Flags = 1 << iota
 	// Begun means that the process in Holder opened the file to write, and
-	// that what it wrote is not yet published.
+	// that what it wrote is not yet published. With no Holder, a writer failed.
 	Begun
 	// Held means that the task in Holder is to publish the file when it ends.
+	// With no Holder, the file is complete and has only to be published.
 	Held
 	// Edited means that a program that only consumes may have changed the file.
 	Edited
 	// Logged means that the catalog is known to have had the version.
 	Logged
-	// Unvouched means that the bytes may have changed under the same stamp.
-	Unvouched
+	// Unverified means that the bytes may have changed under the same stamp.
+	Unverified
 )
 
 // Record describes a local file. Its fields are laid out to fill 64 bytes,
@@ -52,8 +53,8 @@ type Record struct {
 	Version uint64
 	// Sum is the checksum or, if the record is Withdrawn, the version that went.
 	Sum uint64
-	// Holder is a pid or a task, as Flags say. Otherwise it is when the file
-	// was last used, which is not kept on disk.
+	// Holder is a pid or a task, as Flags say. Otherwise it orders copies by
+	// their last use, of which only the first is kept on disk.
 	Holder uint64
 
 	Inode        uint64
@@ -83,7 +84,10 @@ func (r *Record) Matches(s disk.Stamp) bool {
 }
 
 // SurelyMatches is Matches for a file that need not be read again to know.
-func (r *Record) SurelyMatches(s disk.Stamp) bool { return r.Flags&Unvouched == 0 && r.Matches(s) }
+func (r *Record) SurelyMatches(s disk.Stamp) bool { return r.Flags&Unverified == 0 && r.Matches(s) }
+
+// HasDraft reports whether the file is begun or held.
+func (r *Record) HasDraft() bool { return r.Flags&(Begun|Held) != 0 }
 
 // Owned reports whether this node answers for the version.
 func (r *Record) Owned() bool { return r.State == Original || r.State == Loaded }

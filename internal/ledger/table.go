@@ -29,6 +29,20 @@ func (l *Ledger) Tables() []*Table {
 	return slices.Collect(maps.Values(l.tables))
 }
 
+// Drop forgets a table that is empty, and that nobody will use again.
+func (l *Ledger) Drop(t *Table) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.tables, [2]string{t.Namespace, t.Root})
+}
+
+// Empty reports whether the table has no record.
+func (t *Table) Empty() bool {
+	t.ledger.mu.RLock()
+	defer t.ledger.mu.RUnlock()
+	return len(t.records.chains) == 0
+}
+
 func (l *Ledger) table(namespace, root string) *Table {
 	key := [2]string{namespace, root}
 	if l.tables[key] == nil {

@@ -201,7 +201,7 @@ func (c *Conn) connect(ctx context.Context) error {
 	}
 	c.stream = &stream{conn: c.conn, socket: c.socket, deadline: &c.deadline}
 	c.reader = bufio.NewReader(c.stream)
-	reply, err := c.exchange(ctx, Request{Op: OpHello, A: Version, Rest: c.hello}, nil)
+	reply, err := c.exchange(ctx, Request{Op: OpHello, A: Version, B: NewestVersion, Rest: c.hello}, nil)
 	if err == nil {
 		c.Service = settings.FromList(SplitStrings(reply.Payload))
 	}

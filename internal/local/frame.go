@@ -11,8 +11,10 @@ import (
 )
 
 const (
-	// Version is the protocol's version.
-	Version = 1
+	// Version is the oldest version of the protocol that this release speaks,
+	// and NewestVersion the newest, in which a placeholder may come with an inode.
+	Version       = 1
+	NewestVersion = 2
 	// MaxPayload bounds the payload of a frame.
 	MaxPayload = 1 << 20
 	// RequestHeader and ReplyHeader are the sizes of the fixed parts.
@@ -97,9 +99,6 @@ const (
 	Placeholder
 	Published
 )
-
-// Ghost is the former name of [Placeholder].
-const Ghost = Placeholder
 
 // Request is one request frame.
 type Request struct {

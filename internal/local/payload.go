@@ -139,9 +139,6 @@ type Pending struct {
 	Reason string    `json:"reason"`
 }
 
-// Stayed is the former name of [Pending].
-type Stayed = Pending
-
 // Probe is one line of the answer to PROBE.
 type Probe struct {
 	Node    string  `json:"node"`

@@ -50,8 +50,8 @@ const (
 
 // Item describes one version of a name.
 type Item struct {
-	// Version is the publisher's clock in nanoseconds, raised where needed to
-	// exceed every version that it knows.
+	// Version exceeds the publisher's earlier versions, and every version of
+	// the name that it knew of.
 	Version uint64
 	Size    int64
 	Mtime   int64

@@ -13,6 +13,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"dyad/catalog"
+	"dyad/internal/retry"
 )
 
 // idlePause lets batches gather while no program waits for one.
@@ -23,6 +24,8 @@ const idlePause = 20 * time.Millisecond
 type Observer interface {
 	// Applied reports an entry that changed a name.
 	Applied(Entry)
+	// Refused reports a withdrawal of this node's that came too late to count.
+	Refused(Entry)
 	// Rebuilt reports that the log has been read from its start. Entries of
 	// this node up to version sent should be in it; later ones may be to come.
 	Rebuilt(lineage, sent uint64)
@@ -54,19 +57,22 @@ type Mirror struct {
 	syncing               chan struct{}
 	syncsBegun, syncsDone atomic.Uint64
 
-	applying sync.Mutex
+	// applying is held while a page is applied or the log is read anew.
+	applying chan struct{}
 	built    bool
 
 	mu       sync.RWMutex
 	view     *view
 	cursor   catalog.Cursor
 	watchers map[string]map[Watcher]struct{}
+	// watchedBelow counts, for each directory, the watched names below it.
+	watchedBelow map[string]int
 }
 
 // New returns an empty Mirror, which fills once Follow or Sync is called.
 func New(config Config) *Mirror {
-	m := &Mirror{Config: config, view: newView(), watchers: map[string]map[Watcher]struct{}{},
-		hurry: make(chan struct{}, 1), syncing: make(chan struct{}, 1)}
+	m := &Mirror{Config: config, view: newView(), watchers: map[string]map[Watcher]struct{}{}, watchedBelow: map[string]int{},
+		hurry: make(chan struct{}, 1), syncing: make(chan struct{}, 1), applying: make(chan struct{}, 1)}
 	m.outbox.init()
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	return m
@@ -86,7 +92,7 @@ func (m *Mirror) Close() {
 }
 
 func (m *Mirror) follow() {
-	failing := false
+	failing, backoff := false, retry.New(5*idlePause, 25*idlePause)
 	for m.ctx.Err() == nil {
 		m.Counters.Reads.Add(1)
 		page, err := m.Catalog.Await(m.ctx, m.Namespace, m.position())
@@ -96,8 +102,9 @@ func (m *Mirror) follow() {
 		if err != nil && !failing && m.ctx.Err() == nil {
 			m.Log.Warn().Err(err).Str("namespace", m.Namespace).Msg("cannot follow the catalog; trying again")
 		}
-		if failing = err != nil; failing {
-			m.sleep(10*idlePause, nil)
+		failing = err != nil
+		if failing {
+			m.sleep(backoff.Next(), nil)
 		} else if !page.More && !m.watched() {
 			m.sleep(idlePause, m.hurry)
 		} else {
@@ -121,16 +128,29 @@ func (m *Mirror) position() catalog.Cursor {
 	return m.cursor
 }
 
+// acquire takes a lock that may be held across a call to the catalog.
+func acquire(ctx context.Context, lock chan struct{}) error {
+	select {
+	case lock <- struct{}{}:
+		return nil
+	default:
+	}
+	select {
+	case lock <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
 // Sync returns once the Mirror shows every change that the catalog had when
 // it was called. Callers that overlap share one reading.
 func (m *Mirror) Sync(ctx context.Context) error {
 	needed := m.syncsBegun.Load() + 1
-	select {
-	case m.syncing <- struct{}{}:
-		defer func() { <-m.syncing }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := acquire(ctx, m.syncing); err != nil {
+		return err
 	}
+	defer func() { <-m.syncing }()
 	if m.syncsDone.Load() >= needed {
 		return nil
 	}
@@ -152,27 +172,34 @@ func (m *Mirror) Sync(ctx context.Context) error {
 
 // absorb applies the part of a page that no other reading has applied.
 func (m *Mirror) absorb(ctx context.Context, page catalog.Page) error {
-	m.applying.Lock()
-	defer m.applying.Unlock()
+	if err := acquire(ctx, m.applying); err != nil {
+		return err
+	}
+	defer func() { <-m.applying }()
 	if !m.built || page.Epoch != m.cursor.Epoch {
 		return m.rebuild(ctx)
 	}
-	var changed []Entry
+	var changed, refused []Entry
 	for _, batch := range page.Batches {
 		if batch.End <= m.cursor.Offset {
 			continue
 		}
-		changed = changed[:0]
+		changed, refused = changed[:0], refused[:0]
 		m.mu.Lock()
 		m.parse(batch.Data, func(e Entry) {
 			if m.view.apply(e) {
 				changed = append(changed, e)
+			} else if e.Kind == Withdraw && e.Owner == m.Node {
+				refused = append(refused, e)
 			}
 		})
 		m.cursor.Offset = batch.End
 		m.mu.Unlock()
 		for _, e := range changed {
 			m.Observer.Applied(e)
+		}
+		for _, e := range refused {
+			m.Observer.Refused(e)
 		}
 		m.announce(changed)
 	}

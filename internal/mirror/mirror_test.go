@@ -33,6 +33,7 @@ type node struct {
 }
 
 func (n *node) Applied(Entry)       { n.applied.Add(1) }
+func (n *node) Refused(Entry)       {}
 func (n *node) Rebuilt(_, _ uint64) { n.rebuilt.Add(1) }
 
 type unreliable struct {
@@ -120,8 +121,8 @@ func TestFailedAppendsAreRepeatedInOrder(t *testing.T) {
 	a.failBefore.Store(1 << 30)
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()
-	if a.Flush(ctx, a.Queue(file("a", "late", 3))) == nil {
-		t.Fatal("Flush succeeded without the catalog")
+	if err := a.Flush(ctx, a.Queue(file("a", "late", 3))); err == nil || !strings.Contains(err.Error(), "the request was lost") {
+		t.Fatalf("without the catalog, Flush gave %v", err)
 	}
 	a.failBefore.Store(0)
 	must(t, errors.Join(a.Flush(t.Context(), a.Queue(file("a", "f", 4))), b.Sync(t.Context())))
@@ -134,7 +135,7 @@ func TestWatchersWake(t *testing.T) {
 	b.Follow()
 	link := entry(Link, "a", "l", 3, 0)
 	link.Text = "d"
-	for watched, e := range map[string]Entry{"f": file("a", "f", 1), "d": file("a", "d/e/f", 2), "l/e": link, "s/absent": entry(Seal, "a", "s", 4, 0)} {
+	for watched, e := range map[string]Entry{"f": file("a", "f", 1), "d": file("a", "d/e/f", 2), "l/e": link, "g/below": file("a", "g", 5), "s/absent": entry(Seal, "a", "s", 4, 0)} {
 		w := make(Watcher, 1)
 		b.Watch(watched, w)
 		must(t, a.Post(t.Context(), a.Queue(e)))
@@ -148,7 +149,7 @@ func TestWatchersWake(t *testing.T) {
 	must(t, b.Sync(t.Context()))
 	kinds := map[string]Kind{}
 	b.Children("", func(base string, item Item) { kinds[base] = item.Kind })
-	if !maps.Equal(kinds, map[string]Kind{"f": File, "d": 0, "l": Link}) || !b.IsDir("d/e") || !b.Gate("s/absent").Sealed || b.watched() {
+	if !maps.Equal(kinds, map[string]Kind{"f": File, "g": File, "d": 0, "l": Link}) || !b.IsDir("d/e") || !b.Outcome("s/absent").Sealed || b.watched() || len(b.watchedBelow) > 0 {
 		t.Errorf("the top holds %v, and the watchers are %v", kinds, b.watchers)
 	}
 }

@@ -1,12 +1,14 @@
 package mirror
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"dyad/catalog"
+	"dyad/internal/retry"
 )
 
 const (
@@ -34,6 +36,8 @@ type outbox struct {
 	queued  Ticket
 	// closed says that the last batch is being sent and cannot grow.
 	closed bool
+	// failure is why the catalog did not take the first batch, if it has said.
+	failure error
 }
 
 type batch struct {
@@ -83,32 +87,41 @@ func (m *Mirror) Post(ctx context.Context, t Ticket) error {
 // Flush returns once the catalog has the entry. After an error the entry is
 // still queued, and is sent when the catalog is back.
 func (m *Mirror) Flush(ctx context.Context, t Ticket) error {
-	for began := time.Now(); ; m.sleep(50*time.Millisecond, ctx.Done()) {
-		err := m.sendUpTo(ctx, t, began.Add(CommitPatience))
+	if Ticket(m.outbox.sent.Load()) >= t {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, CommitPatience)
+	defer cancel()
+	for backoff := retry.New(20*time.Millisecond, 200*time.Millisecond); ; {
+		err := m.sendUpTo(ctx, t)
 		if err == nil {
 			return nil
 		}
-		if ctx.Err() != nil || m.ctx.Err() != nil || time.Since(began) > CommitPatience {
+		if m.ctx.Err() != nil || backoff.Pause(ctx) != nil {
 			m.Send()
-			return err
+			// The catalog's own complaint says more than that time ran out.
+			return cmp.Or(m.Failure(), err)
 		}
 	}
 }
 
+// Failure returns why the catalog refuses this node's entries, or nil.
+func (m *Mirror) Failure() error {
+	m.outbox.mu.Lock()
+	defer m.outbox.mu.Unlock()
+	return m.outbox.failure
+}
+
+// Flushed reports whether the catalog has every entry that was queued.
+func (m *Mirror) Flushed() bool { return Ticket(m.outbox.sent.Load()) >= m.Queued() }
+
 // sendUpTo appends in the caller's own goroutine, which saves two hand-offs.
-func (m *Mirror) sendUpTo(ctx context.Context, t Ticket, deadline time.Time) error {
+func (m *Mirror) sendUpTo(ctx context.Context, t Ticket) error {
 	o := &m.outbox
-	if Ticket(o.sent.Load()) >= t {
-		return nil
+	if err := acquire(ctx, o.sending); err != nil {
+		return err
 	}
-	ctx, cancel := context.WithDeadline(ctx, deadline)
-	defer cancel()
-	select {
-	case o.sending <- struct{}{}:
-		defer func() { <-o.sending }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	defer func() { <-o.sending }()
 	for Ticket(o.sent.Load()) < t {
 		o.mu.Lock()
 		next := o.batches[0]
@@ -116,11 +129,16 @@ func (m *Mirror) sendUpTo(ctx context.Context, t Ticket, deadline time.Time) err
 		o.mu.Unlock()
 		m.Counters.Appends.Add(1)
 		if err := m.Catalog.Append(ctx, m.Namespace, next.data); err != nil {
+			if ctx.Err() == nil {
+				o.mu.Lock()
+				o.failure = err
+				o.mu.Unlock()
+			}
 			return err
 		}
 		o.mu.Lock()
 		o.batches[0] = batch{}
-		o.batches = o.batches[1:]
+		o.batches, o.failure = o.batches[1:], nil
 		o.mu.Unlock()
 		o.sentVersion.Store(max(next.version, o.sentVersion.Load()))
 		o.sent.Store(uint64(next.last))

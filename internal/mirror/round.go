@@ -1,59 +1,118 @@
 package mirror
 
-// round is one go at producing a directory, by one or more tasks.
+import (
+	"maps"
+	"slices"
+)
+
+// event names a task or seal entry. Two nodes may choose the same version.
+type event struct {
+	owner   string
+	version uint64
+}
+
+// round is one attempt at producing a directory, by one or more tasks.
 type round struct {
 	writers, begun, done int64
-	// running holds the node of each task that has not ended.
-	running map[uint64]string
+	// running holds the TaskBegin of each task that has not ended.
+	running map[event]struct{}
+	// lost holds the tasks that another node has given up on, and why. The
+	// word of a task's own node, if it comes after all, overrides that.
+	lost    map[event]string
 	failure string
 	sealed  bool
 	// touched orders rounds by their last event.
 	touched int
+
+	// seen holds the events of this round, and earlier each node's last
+	// version in the rounds before.
+	seen    map[event]struct{}
+	earlier map[string]uint64
 }
 
-// Gate says whether an absent name can still appear.
-type Gate struct {
+// Outcome says whether an absent name can still appear.
+type Outcome struct {
 	Sealed bool
 	// Failure says which task failed to produce the directory, and how.
 	Failure string
 }
 
-// Closed reports whether waiting is pointless.
-func (g Gate) Closed() bool { return g.Sealed || g.Failure != "" }
+// Final reports whether waiting is pointless.
+func (o Outcome) Final() bool { return o.Sealed || o.Failure != "" }
+
+// after returns the round that follows r, which may be nil.
+func (r *round) after() *round {
+	next := &round{running: map[event]struct{}{}, lost: map[event]string{}, seen: map[event]struct{}{}, earlier: map[string]uint64{}}
+	if r != nil {
+		next.earlier = r.earlier
+		for id := range r.seen {
+			next.earlier[id.owner] = max(next.earlier[id.owner], id.version)
+		}
+	}
+	return next
+}
+
+func (r *round) current(id event) bool {
+	_, seen := r.seen[id]
+	return seen
+}
+
+func (r *round) has(id event) bool {
+	return r != nil && (r.current(id) || id.version <= r.earlier[id.owner])
+}
 
 func (v *view) applyEvent(e Entry) bool {
-	if _, seen := v.events[e.Version]; seen {
+	r, id := v.rounds[e.Name], event{e.Owner, e.Version}
+	if r.has(id) {
 		return false
 	}
-	v.events[e.Version] = struct{}{}
-	r := v.rounds[e.Name]
 	// A writer that starts late must not wipe out its partner's failure.
 	over := r != nil && len(r.running) == 0 && (r.sealed || r.begun >= r.writers)
-	if r == nil || over && e.Kind == TaskBegin {
-		r = &round{running: map[uint64]string{}}
+	if r == nil || over && e.Kind == TaskBegin || e.Kind == Seal {
+		r = r.after()
 		v.rounds[e.Name] = r
 	}
-	r.touched = len(v.events)
+	v.events++
+	r.seen[id], r.touched = struct{}{}, v.events
 	switch e.Kind {
 	case TaskBegin:
 		r.writers, r.begun, r.sealed = max(r.writers, e.Size), r.begun+1, false
-		r.running[e.Version] = e.Owner
+		r.running[id] = struct{}{}
 	case TaskEnd:
-		if _, ok := r.running[e.Ref]; !ok {
-			return false
-		}
-		delete(r.running, e.Ref)
-		if e.Text == "" {
-			r.done++
-		} else if r.failure == "" {
-			r.failure = e.Text
-		}
-		r.sealed = r.sealed || r.failure == "" && r.done >= r.writers && len(r.running) == 0
+		return r.endTask(e)
 	default:
-		r.sealed, r.failure = true, ""
-		clear(r.running)
+		r.sealed = true
 	}
 	return true
+}
+
+func (r *round) endTask(e Entry) bool {
+	task := event{e.Owner, e.Ref}
+	_, running := r.running[task]
+	if _, lost := r.lost[task]; !running && !lost {
+		return r.giveUpOn(e)
+	}
+	delete(r.running, task)
+	delete(r.lost, task)
+	if e.Text == "" {
+		r.done++
+	} else if r.failure == "" {
+		r.failure = e.Text
+	}
+	r.sealed = r.sealed || r.failure == "" && r.done >= r.writers && len(r.running)+len(r.lost) == 0
+	return true
+}
+
+// giveUpOn applies a TaskEnd that is not from the task's own node.
+func (r *round) giveUpOn(e Entry) bool {
+	for task := range r.running {
+		if task.version == e.Ref && e.Text != "" {
+			delete(r.running, task)
+			r.lost[task] = e.Text
+			return true
+		}
+	}
+	return false
 }
 
 // governing returns the round of the closest directory at or above name,
@@ -71,9 +130,13 @@ func (v *view) governing(name string) (dir string, best *round) {
 	return dir, best
 }
 
-func (v *view) gate(name string) Gate {
-	if _, r := v.governing(name); r != nil {
-		return Gate{r.sealed, r.failure}
+func (v *view) outcome(name string) Outcome {
+	_, r := v.governing(name)
+	switch {
+	case r == nil:
+		return Outcome{}
+	case r.failure == "" && len(r.lost) > 0:
+		return Outcome{Failure: slices.Min(slices.Collect(maps.Values(r.lost)))}
 	}
-	return Gate{}
+	return Outcome{r.sealed, r.failure}
 }

@@ -15,8 +15,13 @@ type view struct {
 	claims map[string]Entry
 	// withdrawn holds, by a hash of the name, the version that removed it.
 	withdrawn map[uint64]uint64
+	// displaced holds, by a hash of a name and a node, the last version of that
+	// node's that was withdrawn or taken over. The log, not the versions, says
+	// which came last, so such a version must never come back.
+	displaced map[uint64]uint64
 	rounds    map[string]*round
-	events    map[uint64]struct{}
+	// events counts the task and seal entries so far.
+	events int
 
 	owners     []string
 	ownerIndex map[string]uint32
@@ -34,7 +39,7 @@ type stored struct {
 
 func newView() *view {
 	return &view{dirs: map[string]*directory{}, links: map[string]string{}, claims: map[string]Entry{},
-		withdrawn: map[uint64]uint64{}, rounds: map[string]*round{}, events: map[uint64]struct{}{},
+		withdrawn: map[uint64]uint64{}, rounds: map[string]*round{}, displaced: map[uint64]uint64{},
 		ownerIndex: map[string]uint32{}}
 }
 
@@ -52,6 +57,16 @@ func (v *view) lookup(name string) (Entry, bool) {
 	return Entry{}, false
 }
 
+func displacedKey(name, owner string) uint64 {
+	return xxh3.HashStringSeed(name, xxh3.HashString(owner))
+}
+
+func (v *view) displace(current Entry) {
+	if current.Version != 0 {
+		v.displaced[displacedKey(current.Name, current.Owner)] = current.Version
+	}
+}
+
 // apply reports whether the entry changed anything.
 func (v *view) apply(e Entry) bool {
 	if e.Kind >= TaskBegin {
@@ -64,6 +79,7 @@ func (v *view) apply(e Entry) bool {
 		if e.Ref != max(current.Version, claim.Version) {
 			return false
 		}
+		v.displace(current)
 		v.remove(e.Name)
 		v.claims[e.Name] = e
 	case Withdraw:
@@ -74,21 +90,37 @@ func (v *view) apply(e Entry) bool {
 		if !present || current.Version != e.Ref && (current.Owner != e.Owner || current.Version > e.Version) {
 			return false
 		}
+		v.displace(current)
 		v.remove(e.Name)
 		v.withdrawn[xxh3.HashString(e.Name)] = max(e.Version, current.Version)
 	default:
-		key := xxh3.HashString(e.Name)
-		// A batch whose Append failed is sent again, and may arrive twice.
-		if (e.Flags&Replayed != 0 || e.Owner == current.Owner) && e.Version <= max(current.Version, v.withdrawn[key]) {
-			return false
-		}
-		if e.Flags&(FromOrigin|Replayed) == FromOrigin && claim.Version != e.Version {
-			return false
-		}
-		delete(v.withdrawn, key)
-		delete(v.claims, e.Name)
-		v.insert(e)
+		return v.publish(e, current, claim)
 	}
+	return true
+}
+
+func (v *view) publish(e, current, claim Entry) bool {
+	key := xxh3.HashString(e.Name)
+	// A batch whose Append failed is sent again, and either copy may come late.
+	if (e.Flags&Replayed != 0 || e.Owner == current.Owner) && e.Version <= max(current.Version, v.withdrawn[key]) {
+		return false
+	}
+	if e.Flags&(FromOrigin|Replayed) == FromOrigin && claim.Version != e.Version {
+		return false
+	}
+	if e.Owner != current.Owner {
+		if len(v.displaced) > 0 {
+			own := displacedKey(e.Name, e.Owner)
+			if e.Version <= v.displaced[own] {
+				return false
+			}
+			delete(v.displaced, own)
+		}
+		v.displace(current)
+	}
+	delete(v.withdrawn, key)
+	delete(v.claims, e.Name)
+	v.insert(e)
 	return true
 }
 

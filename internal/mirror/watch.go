@@ -1,5 +1,7 @@
 package mirror
 
+import "strings"
+
 // Watcher receives when a name may have changed. It needs room for one value.
 type Watcher chan struct{}
 
@@ -16,6 +18,7 @@ func (m *Mirror) Watch(name string, w Watcher) {
 	m.mu.Lock()
 	if m.watchers[name] == nil {
 		m.watchers[name] = map[Watcher]struct{}{}
+		m.countAbove(name, 1)
 	}
 	m.watchers[name][w] = struct{}{}
 	m.mu.Unlock()
@@ -26,8 +29,19 @@ func (m *Mirror) Watch(name string, w Watcher) {
 func (m *Mirror) Unwatch(name string, w Watcher) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if delete(m.watchers[name], w); len(m.watchers[name]) == 0 {
+	delete(m.watchers[name], w)
+	if len(m.watchers[name]) == 0 {
 		delete(m.watchers, name)
+		m.countAbove(name, -1)
+	}
+}
+
+func (m *Mirror) countAbove(name string, change int) {
+	for dir, _ := Split(name); dir != ""; dir, _ = Split(dir) {
+		m.watchedBelow[dir] += change
+		if m.watchedBelow[dir] == 0 {
+			delete(m.watchedBelow, dir)
+		}
 	}
 }
 
@@ -37,10 +51,20 @@ func (m *Mirror) watched() bool {
 	return len(m.watchers) > 0
 }
 
-// Wake wakes those who watch name, or a directory that it brings into being.
+// Wake wakes those who watch name, a directory that it brings into being, or
+// a path that it blocks.
 func (m *Mirror) Wake(name string) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
+	if m.watchedBelow[name] > 0 {
+		for below, watchers := range m.watchers {
+			if strings.HasPrefix(below, name+"/") {
+				for w := range watchers {
+					w.wake()
+				}
+			}
+		}
+	}
 	for ; name != "" && len(m.watchers) > 0; name, _ = Split(name) {
 		for w := range m.watchers[name] {
 			w.wake()

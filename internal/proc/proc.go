@@ -4,6 +4,7 @@ package proc
 import (
 	"bytes"
 	"context"
+	"errors"
 	"os"
 	"strconv"
 	"strings"
@@ -43,6 +44,7 @@ const (
 	fieldParent   = 1
 	fieldFlags    = 6
 	fieldThreads  = 17
+	fieldStarted  = 19
 	fieldSignals  = 28
 	fieldChannel  = 32
 	fieldExitCode = 49
@@ -50,6 +52,8 @@ const (
 	flagSignalled = 0x400
 )
 
+// stat returns nil if /proc does not answer, which says nothing of the process:
+// this one may be out of descriptors, or not allowed to look.
 func stat(pid int) []string {
 	text, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
 	if fields := strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:])); len(fields) > fieldExitCode {
@@ -58,16 +62,22 @@ func stat(pid int) []string {
 	return nil
 }
 
+// gone needs neither a descriptor nor permission.
+func gone(pid int) bool { return errors.Is(unix.Kill(pid, 0), unix.ESRCH) }
+
 func number(field string) int {
 	n, _ := strconv.Atoi(field)
 	return n
 }
 
-// Dying reports whether a process has ended or begun to. Its files close
-// before anything else shows that.
+// Dying reports whether a process is known to have ended or begun to. Its files
+// close before anything else shows that.
 func Dying(pid int) bool {
 	fields := stat(pid)
-	if fields == nil || number(fields[fieldSignals])&(1<<(unix.SIGKILL-1)) != 0 {
+	if fields == nil {
+		return gone(pid)
+	}
+	if number(fields[fieldSignals])&(1<<(unix.SIGKILL-1)) != 0 {
 		return true
 	}
 	// The fields are the first thread's, which may have left others to go on.
@@ -107,11 +117,25 @@ func Open(pid int) Handle {
 	return Handle{pid, os.NewFile(uintptr(fd), "pidfd")}
 }
 
+// Close releases a Handle that will not be waited for.
+func (h Handle) Close() {
+	if h.pidfd != nil {
+		h.pidfd.Close()
+	}
+}
+
 // Wait blocks until the process or ctx ends, and releases the Handle.
 func (h Handle) Wait(ctx context.Context) (Ending, error) {
-	if h.pidfd == nil {
-		return h.poll(ctx)
+	if h.pidfd != nil {
+		// Any other failure is the poller's, and not the process's end.
+		if ending, err := h.awaitPidfd(ctx); err == nil || ctx.Err() != nil {
+			return ending, err
+		}
 	}
+	return h.poll(ctx)
+}
+
+func (h Handle) awaitPidfd(ctx context.Context) (Ending, error) {
 	defer h.pidfd.Close()
 	defer context.AfterFunc(ctx, func() { h.pidfd.Close() })()
 	raw, err := h.pidfd.SyscallConn()
@@ -124,7 +148,7 @@ func (h Handle) Wait(ctx context.Context) (Ending, error) {
 			return false
 		}
 		// The status is in /proc until the parent collects it, then in the pidfd.
-		zombie, _ := zombieEnding(h.pid)
+		zombie, _ := zombieEnding(stat(h.pid))
 		if ending = reapedEnding(fd); !ending.Known {
 			ending = zombie
 		}
@@ -134,8 +158,18 @@ func (h Handle) Wait(ctx context.Context) (Ending, error) {
 }
 
 func (h Handle) poll(ctx context.Context) (Ending, error) {
-	for {
-		if ending, over := zombieEnding(h.pid); over {
+	for started := ""; ; {
+		fields := stat(h.pid)
+		if fields == nil && gone(h.pid) {
+			return Ending{}, nil
+		} else if fields != nil {
+			// Another time of start means that the pid has gone to another process.
+			if started != "" && started != fields[fieldStarted] {
+				return Ending{}, nil
+			}
+			started = fields[fieldStarted]
+		}
+		if ending, over := zombieEnding(fields); over {
 			return ending, nil
 		}
 		select {
@@ -146,12 +180,8 @@ func (h Handle) poll(ctx context.Context) (Ending, error) {
 	}
 }
 
-func zombieEnding(pid int) (ending Ending, over bool) {
-	fields := stat(pid)
-	if fields == nil {
-		return Ending{}, true
-	}
-	if fields[fieldState] != "Z" || number(fields[fieldThreads]) > 1 {
+func zombieEnding(fields []string) (ending Ending, over bool) {
+	if fields == nil || fields[fieldState] != "Z" || number(fields[fieldThreads]) > 1 {
 		return Ending{}, false
 	}
 	// To a reader that it does not trust, /proc shows 0 for this field and

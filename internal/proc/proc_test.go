@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // child runs a script, under a name that could mislead a parser of /proc,
@@ -101,5 +103,20 @@ func TestDescends(t *testing.T) {
 	is := func(want int) func(int) bool { return func(pid int) bool { return pid == want } }
 	if pid := cmd.Process.Pid; !Descends(pid, is(pid)) || !Descends(pid, is(os.Getpid())) || Descends(os.Getpid(), is(pid)) {
 		t.Error("the child and its parent were confused")
+	}
+}
+
+func TestALackOfDescriptorsIsNotADeath(t *testing.T) {
+	cmd, _ := child(t, "")
+	var limit unix.Rlimit
+	if err := errors.Join(unix.Getrlimit(unix.RLIMIT_NOFILE, &limit), unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: limit.Max})); err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+	defer cancel()
+	dying := Dying(cmd.Process.Pid)
+	ending, err := Open(cmd.Process.Pid).Wait(ctx)
+	if restored := unix.Setrlimit(unix.RLIMIT_NOFILE, &limit); dying || err == nil || restored != nil {
+		t.Errorf("dying: %v; it %v, %v, %v", dying, ending, err, restored)
 	}
 }

@@ -23,6 +23,7 @@ import (
 // macros are the untyped constants that C needs.
 var macros = []struct{ goName, cName string }{
 	{"Version", "DYAD_PROTOCOL_VERSION"},
+	{"NewestVersion", "DYAD_NEWEST_PROTOCOL_VERSION"},
 	{"MaxPayload", "DYAD_MAX_PAYLOAD"},
 	{"RequestHeader", "DYAD_REQUEST_HEADER_SIZE"},
 	{"ReplyHeader", "DYAD_REPLY_HEADER_SIZE"},
@@ -72,10 +73,8 @@ func header(source string) ([]byte, error) {
 	wordStart := regexp.MustCompile(`\B[A-Z]`)
 	for _, enum := range enums {
 		fmt.Fprintf(out, "\nenum %s {\n", enum.cType)
-		seen := map[string]bool{} // a second name for a number is Go's alone
 		for _, c := range constants {
-			if value := c.Val().ExactString(); c.Type().String() == "local."+enum.goType && !seen[value] {
-				seen[value] = true
+			if value := c.Val().ExactString(); c.Type().String() == "local."+enum.goType {
 				name := wordStart.ReplaceAllString(strings.TrimPrefix(c.Name(), enum.goType), "_$0")
 				fmt.Fprintf(out, "    %s%s = %s,\n", enum.prefix, strings.ToUpper(name), value)
 			}

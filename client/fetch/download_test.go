@@ -1,0 +1,157 @@
+package fetch
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"dyad/dtl"
+	"dyad/dtl/trust"
+	"dyad/internal/checksum"
+	"dyad/internal/peer"
+	"dyad/internal/request"
+	"dyad/internal/settings"
+	"dyad/internal/wire"
+)
+
+var errCut = errors.New("the rail was cut")
+
+// rail hands requests to a handler, and delivers replies in pieces until its budget is spent.
+type rail struct {
+	dtl.Transport
+	handler dtl.Handler
+	piece   int
+	budget  atomic.Int64
+}
+
+func (r *rail) Fetch(ctx context.Context, _ string, message []byte, dst io.Writer) error {
+	var reply dtl.Reply
+	if err := r.handler(ctx, message, &reply); err != nil {
+		return err
+	}
+	for piece := range slices.Chunk(reply.Head, r.piece) {
+		if r.budget.Add(-int64(len(piece))) < 0 {
+			return errCut
+		}
+		if _, err := dst.Write(piece); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+const unlimited = 1 << 30
+
+func linkTo(piece, budget int, answer func(peer.Request) []byte) peer.Link {
+	key := trust.NewKey([]byte("secret"))
+	handler := key.Guard(0, zerolog.Nop(), func(_ context.Context, message []byte, reply *dtl.Reply) error {
+		req, err := peer.ParseRequest(message)
+		reply.Head = append(reply.Head, answer(req)...)
+		return err
+	})
+	r := &rail{handler: handler, piece: piece}
+	r.budget.Store(int64(budget))
+	return peer.Link{Transport: r, Key: key}
+}
+
+func saying(reply []byte) func(peer.Request) []byte {
+	return func(peer.Request) []byte { return reply }
+}
+
+func ownerOf(file []byte) func(peer.Request) []byte {
+	return func(req peer.Request) []byte {
+		return append(peer.Head{Status: peer.OK, Length: req.Length}.Append(nil), file[req.Offset:][:req.Length]...)
+	}
+}
+
+func emptyFile(t *testing.T) *os.File {
+	file, err := os.CreateTemp(t.TempDir(), "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { file.Close() })
+	return file
+}
+
+func TestDownloadOutlastsRailsThatFail(t *testing.T) {
+	source := rand.NewChaCha8([32]byte{1})
+	random, content := rand.New(source), make([]byte, 5*checksum.Block+7)
+	_, _ = source.Read(content)
+	for _, size := range []int{0, 1, checksum.Block - 1, checksum.Block, checksum.Block + 1, len(content)} {
+		for rails := 1; rails <= 3; rails++ {
+			want, file := content[:size], emptyFile(t)
+			d := newDownload(peer.Request{}, int(file.Fd()), int64(size), new(request.Progress))
+			var arrived atomic.Int64
+			d.onArrival = func(bytes, _ int64) { arrived.Add(bytes) }
+			var route peer.Route
+			for range rails {
+				route.Links = append(route.Links, linkTo(1+random.IntN(200<<10), random.IntN(size+1), ownerOf(want)))
+			}
+			err := d.from(t.Context(), &route, 0)
+			if errors.Is(err, errCut) {
+				err = d.from(t.Context(), &peer.Route{Links: []peer.Link{linkTo(4097, unlimited, ownerOf(want))}}, 0)
+			}
+			got, _ := os.ReadFile(file.Name())
+			if err != nil || !bytes.Equal(got, want) || d.checksum() != checksum.Bytes(want) || arrived.Load() != int64(size) {
+				t.Errorf("%d bytes on %d rails: %d arrived, %d are in the file: %v", size, rails, arrived.Load(), len(got), err)
+			}
+		}
+	}
+}
+
+func TestALargeFileTakesTwoStreamsOnOneTCPRail(t *testing.T) {
+	want, file := make([]byte, twoStreamsFrom+7), emptyFile(t)
+	_, _ = rand.NewChaCha8([32]byte{2}).Read(want)
+	d := newDownload(peer.Request{}, int(file.Fd()), int64(len(want)), new(request.Progress))
+	from := func(budget int, owner func(peer.Request) []byte) error {
+		return d.from(t.Context(), &peer.Route{Mode: settings.TCP, Links: []peer.Link{linkTo(256<<10, budget, owner)}}, 0)
+	}
+
+	second := make(chan struct{})
+	secondAsked := sync.OnceFunc(func() { close(second) })
+	err := from(len(want)-3*checksum.Block, func(req peer.Request) []byte {
+		if req.Offset > 0 {
+			secondAsked()
+		}
+		select {
+		case <-second:
+		case <-time.After(10 * time.Second):
+			t.Error("the first stripe travels alone")
+		}
+		return ownerOf(want)(req)
+	})
+	// With one stripe left, one stream fails and the other has nothing to do.
+	if again := from(0, ownerOf(want)); !errors.Is(err, errCut) || !errors.Is(again, errCut) {
+		t.Fatalf("a cut rail gave %v, then %v", err, again)
+	}
+	err = from(len(want)/2, ownerOf(want))
+	if got, _ := os.ReadFile(file.Name()); err != nil || !bytes.Equal(got, want) || d.checksum() != checksum.Bytes(want) {
+		t.Errorf("the resumed download differs: %v", err)
+	}
+}
+
+func TestDownloadEndsOnAnswersThatBringNoBlock(t *testing.T) {
+	from := func(reply []byte) error {
+		d := newDownload(peer.Request{}, int(emptyFile(t).Fd()), 3, new(request.Progress))
+		return d.from(t.Context(), &peer.Route{Links: []peer.Link{linkTo(5, unlimited, saying(reply))}}, 0)
+	}
+	for _, reply := range [][]byte{nil, peer.AppendText(nil, peer.OK, "ab"), peer.AppendText(nil, peer.OK, "abcd"), bytes.TrimSuffix(peer.AppendText(nil, peer.OK, "abc"), []byte("c"))} {
+		if err := from(reply); !errors.Is(err, wire.ErrMalformed) {
+			t.Errorf("%q gave %v", reply, err)
+		}
+	}
+	var refusal peer.Refusal
+	if err := from(peer.AppendText(nil, peer.Redirect, "n2")); !errors.As(err, &refusal) || refusal.Status != peer.Redirect || string(refusal.Text) != "n2" {
+		t.Errorf("a redirection gave %v", err)
+	}
+}

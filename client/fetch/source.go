@@ -1,0 +1,213 @@
+package fetch
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"dyad/internal/failure"
+	"dyad/internal/mirror"
+	"dyad/internal/peer"
+	"dyad/internal/request"
+	"dyad/internal/retry"
+)
+
+const (
+	// maxDamaged is how often one call takes bytes that fail their checksum.
+	maxDamaged = 4
+	// relayTime is how long a node that is passing a file on may have nothing new.
+	relayTime = 5 * time.Second
+	// stallNotice is how long an owner may fail before OnStall is called.
+	stallNotice = 20 * time.Millisecond
+)
+
+// sources chooses the node from which the next bytes of one version come.
+type sources struct {
+	*Consumer
+	entry    mirror.Entry
+	current  string
+	progress *request.Progress
+	// began is not a mark of progress, or a call that starts over would never time out.
+	began time.Time
+
+	failed  map[string]bool
+	damaged int
+	// ownerFailure is why the owner last failed, and ownerFailures how often it has.
+	ownerFailure  error
+	ownerFailures int
+	backoff       retry.Backoff
+	// confirmed says that the catalog has just named the version as the newest.
+	confirmed bool
+}
+
+func (c *Consumer) sourcesOf(e mirror.Entry, progress *request.Progress) *sources {
+	return &sources{Consumer: c, began: time.Now(), entry: e, current: e.Owner, progress: progress, backoff: retry.New(2*time.Millisecond, 400*time.Millisecond)}
+}
+
+func (s *sources) stalled() time.Duration { return min(time.Since(s.began), s.progress.Idle()) }
+
+func (s *sources) flags() peer.Flags {
+	if s.current == s.entry.Owner {
+		return peer.AsOwner
+	}
+	return 0
+}
+
+func (s *sources) received(bytes int64) {
+	s.progress.Mark()
+	s.peer(s.current).sending.Mark()
+	s.count(s.current, bytes)
+}
+
+// transfer runs work in one of the current source's slots.
+func (s *sources) transfer(ctx context.Context, size int64, work func(*peer.Route) error) error {
+	state := s.peer(s.current)
+	slots := state.small
+	if size > largeFrom {
+		slots = state.large
+	}
+	select {
+	case slots <- struct{}{}:
+	default:
+		if err := s.queue(ctx, state, slots); err != nil {
+			return err
+		}
+	}
+	defer func() { <-slots }()
+	return s.Router.Use(ctx, s.current, s.Modes, size, work)
+}
+
+// queue waits for a slot. That counts as progress for as long as this same node
+// is sending other files.
+func (s *sources) queue(ctx context.Context, state *peerState, slots chan struct{}) error {
+	defer s.progress.Merge(&state.sending)
+	for ticks := time.Tick(request.Grace / 2); s.stalled() < GiveUpTime; s.progress.Merge(&state.sending) {
+		select {
+		case slots <- struct{}{}:
+			return nil
+		case <-ticks:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return errors.New("it does not answer earlier requests")
+}
+
+// run repeats try, from one source after another, until it succeeds.
+func (s *sources) run(ctx context.Context, try func() error) error {
+	defer request.Follow(ctx, s.progress)()
+	for {
+		err := try()
+		if err == nil {
+			return nil
+		}
+		if err = s.recover(ctx, err); err != nil {
+			return err
+		}
+		s.Counters.Retries.Add(1)
+	}
+}
+
+// recover returns nil if another try may help.
+func (s *sources) recover(ctx context.Context, err error) error {
+	refusal, _ := errors.AsType[peer.Refusal](err)
+	sink, cannotStore := errors.AsType[*peer.SinkError](err)
+	_, noRoute := errors.AsType[peer.NoRouteError](err)
+	fromOwner := s.current == s.entry.Owner
+	switch {
+	case ctx.Err() != nil:
+		return interrupted(ctx, s.current, s.ownerFailure)
+	case cannotStore:
+		return failure.Disk("store it", sink.Err)
+	case noRoute && fromOwner:
+		return failure.New(unix.EPROTONOSUPPORT, "%w", err)
+	case errors.Is(err, peer.ErrDamaged):
+		return s.recoverDamage(ctx)
+	case refusal.Status == peer.Changing && fromOwner:
+		return failure.ErrChanging
+	case refusal.Status == peer.Busy && s.stalled() < relayTime:
+		return nil
+	case !fromOwner:
+		s.backToOwner()
+		return nil
+	}
+	return s.recoverOwner(ctx, err, refusal.Status)
+}
+
+func (s *sources) backToOwner() {
+	if s.failed == nil {
+		s.failed = map[string]bool{}
+	}
+	s.failed[s.current], s.current = true, s.entry.Owner
+}
+
+func (s *sources) recoverDamage(ctx context.Context) error {
+	// The bytes are not damaged if a writer changed the file during the transfer.
+	if s.AskOwner(ctx, s.entry) != Current {
+		if err := s.checkNewest(ctx); err != nil {
+			return err
+		}
+		if s.AskOwner(ctx, s.entry) == Changing {
+			return failure.ErrChanging
+		}
+	}
+	s.Counters.ChecksumFailures.Add(1)
+	s.Log.Warn().Uint64("request", request.ID(ctx)).Str("name", s.entry.Name).Str("peer", s.current).Msg("bytes arrived damaged; fetching them again")
+	s.damaged++
+	if s.damaged >= maxDamaged {
+		return failure.New(unix.EIO, "its bytes failed their checksum %d times, last from node %s: check that node and the network, and publish it again",
+			s.damaged, s.current)
+	}
+	s.backToOwner()
+	return nil
+}
+
+// checkNewest returns ErrOutdated if the catalog has something newer. A catalog
+// that is out of reach is tried again with the next failure.
+func (s *sources) checkNewest(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, checkTime)
+	defer cancel()
+	s.confirmed = s.Catalog.Sync(ctx) == nil
+	if now, _ := s.Catalog.Lookup(s.entry.Name); now.Version != s.entry.Version || now.Owner != s.entry.Owner {
+		return failure.ErrOutdated
+	}
+	return nil
+}
+
+// recoverOwner is for an owner that is out of reach, or lacks the version.
+func (s *sources) recoverOwner(ctx context.Context, cause error, status peer.Status) error {
+	if err := s.checkNewest(ctx); err != nil {
+		return err
+	}
+	s.ownerFailure = cause
+	s.ownerFailures++
+	reloadable := s.entry.Flags&mirror.FromOrigin != 0 && s.HasOrigin
+	if reloadable && status == peer.Missing {
+		return ErrLost
+	}
+	// The first failure is mostly a newer version on its way to the catalog.
+	if s.ownerFailures > 1 && s.confirmed {
+		skip := map[string]bool{s.entry.Owner: true}
+		maps.Copy(skip, s.failed)
+		if node, ok := s.Router.FindCopy(ctx, s.Request(ctx, peer.Check, s.entry), skip); ok {
+			s.current = node
+			return nil
+		}
+	}
+	switch stalled := s.stalled(); {
+	case reloadable && stalled > StallTime:
+		return ErrLost
+	case stalled > GiveUpTime:
+		return failure.New(unix.EIO, "cannot get it from its owner, node %s (%w), and no other node has a copy: start that service again, or produce the file again",
+			s.entry.Owner, cause)
+	case stalled > stallNotice && s.ownerFailures > 1 && s.OnStall != nil:
+		s.OnStall()
+	}
+	if s.backoff.Pause(ctx) != nil {
+		return interrupted(ctx, s.entry.Owner, cause)
+	}
+	return nil
+}

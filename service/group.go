@@ -1,0 +1,63 @@
+package service
+
+// This file answers the requests that concern the node or its group, and no file.
+
+import (
+	"context"
+	"os"
+	"slices"
+
+	"dyad/internal/local"
+	"dyad/internal/settings"
+)
+
+// maxListed bounds each list in a node's status.
+const maxListed = 200
+
+func (s *Service) status() local.NodeStatus {
+	<-s.wired
+	row := local.NodeStatus{Name: s.Node, PID: os.Getpid(), DTL: s.router.InUse(), Mode: s.Modes.String(), Reachable: true,
+		Producer: s.Producer, Consumer: s.Consumer, BytesCached: s.store.CachedBytes()}
+	if s.exporter != nil {
+		row.Metrics = s.exporter.Address
+	}
+	s.counts.Fill(&row)
+	row.Waiters, row.Waiting = oldestFirst(s.node.Waiting())
+	row.UnfinishedFiles, row.Unfinished = oldestFirst(s.writers.Unfinished())
+	return row
+}
+
+func oldestFirst(all []local.Pending) (count int, listed []local.Pending) {
+	slices.SortFunc(all, func(a, b local.Pending) int { return a.Since.Compare(b.Since) })
+	return len(all), append([]local.Pending{}, all[:min(len(all), maxListed)]...)
+}
+
+func (s *Service) raise(ctx context.Context, modes settings.Modes) ([]byte, error) {
+	<-s.wired
+	err := s.router.Admit(ctx, modes)
+	return s.router.Card(), err
+}
+
+// group is the session.Group of a Service.
+type group struct{ *Service }
+
+func (g group) Status(ctx context.Context) (local.Status, error) { return g.router.Status(ctx) }
+
+func (g group) Probe(ctx context.Context) ([]local.Probe, error) { return g.router.Probe(ctx) }
+
+func (g group) Stop(ctx context.Context, all bool) (err error) {
+	if all {
+		_, err = g.router.StopOthers(ctx)
+	}
+	g.askStop()
+	return err
+}
+
+func (g group) Route(ctx context.Context, node string) ([]byte, error) {
+	secret, err := g.Catalog.Secret(ctx)
+	if err != nil {
+		return nil, err
+	}
+	card, err := g.Catalog.Member(ctx, node)
+	return slices.Concat(secret, card), err
+}

@@ -1,0 +1,58 @@
+// Package metrics holds the counts behind `dyad status` and --metrics.
+package metrics
+
+import (
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+	dto "github.com/prometheus/client_model/go"
+
+	"dyad/client/fetch"
+	"dyad/internal/local"
+	"dyad/internal/mirror"
+)
+
+// Metrics counts what one run of a service has done.
+type Metrics struct {
+	Fetch   fetch.Counters
+	Catalog mirror.Counters
+
+	BytesServed, BytesFromOrigin                  atomic.Int64
+	FilesPublished, FilesFetched, FilesFromOrigin atomic.Int64
+	Hits, Evictions, Waiters                      atomic.Int64
+	// FilesFlushed counts the work of DYAD_FSYNC_WRITE. The other two count the
+	// fetched files that were read ahead, and that were waited for at their owner.
+	FilesFlushed, FilesReadAhead, FilesHandedOver atomic.Int64
+
+	FetchTime, PublishTime prometheus.Histogram
+}
+
+// New returns Metrics that are all zero.
+func New() *Metrics {
+	histogram := func(name, help string) prometheus.Histogram {
+		return prometheus.NewHistogram(prometheus.HistogramOpts{Namespace: "dyad", Name: name, Help: help,
+			Buckets: prometheus.ExponentialBuckets(10e-6, 4, 12)})
+	}
+	return &Metrics{
+		FetchTime:   histogram("fetch_seconds", "Time to fetch, verify and install a file."),
+		PublishTime: histogram("publish_seconds", "Time to hash and record a file."),
+	}
+}
+
+// Fill puts the counts in a node's row of `dyad status`.
+func (m *Metrics) Fill(row *local.NodeStatus) {
+	row.BytesServed, row.BytesFetched, row.BytesFromOrigin = m.BytesServed.Load(), m.Fetch.Bytes.Load(), m.BytesFromOrigin.Load()
+	row.FilesPublished, row.FilesFetched, row.FilesFromOrigin = m.FilesPublished.Load(), m.FilesFetched.Load(), m.FilesFromOrigin.Load()
+	row.Hits, row.Evictions = m.Hits.Load(), m.Evictions.Load()
+	row.Retries, row.ChecksumFailures = m.Fetch.Retries.Load(), m.Fetch.ChecksumFailures.Load()
+	row.CatalogAppends, row.CatalogReads = m.Catalog.Appends.Load(), m.Catalog.Reads.Load()
+	row.MeanFetchSeconds, row.MeanPublishSeconds = mean(m.FetchTime), mean(m.PublishTime)
+}
+
+func mean(h prometheus.Histogram) float64 {
+	var m dto.Metric
+	if h.Write(&m) != nil || m.GetHistogram().GetSampleCount() == 0 {
+		return 0
+	}
+	return m.GetHistogram().GetSampleSum() / float64(m.GetHistogram().GetSampleCount())
+}

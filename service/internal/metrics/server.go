@@ -1,0 +1,95 @@
+package metrics
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+// Server serves Metrics to Prometheus.
+type Server struct {
+	// Address is where it listens.
+	Address string
+
+	http *http.Server
+	done chan struct{}
+}
+
+// Serve listens at an address; one without a host means loopback.
+func (m *Metrics) Serve(address string, cachedBytes func() int64) (*Server, error) {
+	if !strings.Contains(address, ":") {
+		address = ":" + address
+	}
+	if address[0] == ':' {
+		address = "127.0.0.1" + address
+	}
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("cannot serve metrics: %w: choose another address, or port 0 for any", err)
+	}
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry(cachedBytes), promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
+	s := &Server{Address: listener.Addr().String(), done: make(chan struct{}),
+		http: &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second, MaxHeaderBytes: 16 << 10}}
+	go func() {
+		defer close(s.done)
+		_ = s.http.Serve(listener)
+	}()
+	return s, nil
+}
+
+// Close stops listening.
+func (s *Server) Close() {
+	s.http.Close()
+	<-s.done
+}
+
+func (m *Metrics) registry(cachedBytes func() int64) *prometheus.Registry {
+	r := prometheus.NewRegistry()
+	r.MustRegister(m.FetchTime, m.PublishTime, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	// The bytes of a transfer are counted as it begins, and taken back if it
+	// breaks off, but a Prometheus counter must never fall.
+	var served atomic.Int64
+	highestServed := func() int64 {
+		served.Store(max(served.Load(), m.BytesServed.Load()))
+		return served.Load()
+	}
+	for _, series := range []struct {
+		name, help string
+		value      func() int64
+	}{
+		{"served_bytes_total", "File bytes sent to other nodes.", highestServed},
+		{"fetched_bytes_total", "File bytes received from other nodes.", m.Fetch.Bytes.Load},
+		{"origin_bytes_total", "File bytes read from the origin.", m.BytesFromOrigin.Load},
+		{"published_files_total", "Versions published.", m.FilesPublished.Load},
+		{"fetched_files_total", "Files fetched.", m.FilesFetched.Load},
+		{"origin_files_total", "Files read from the origin.", m.FilesFromOrigin.Load},
+		{"flushed_files_total", "Files flushed to their disk before they were published.", m.FilesFlushed.Load},
+		{"read_ahead_files_total", "Files fetched before a program opened them.", m.FilesReadAhead.Load},
+		{"handed_over_files_total", "Files waited for at their owner.", m.FilesHandedOver.Load},
+		{"hits_total", "Opens that found their copy here.", m.Hits.Load},
+		{"retries_total", "Transfers tried again.", m.Fetch.Retries.Load},
+		{"evictions_total", "Copies evicted.", m.Evictions.Load},
+		{"checksum_failures_total", "Transfers that failed their checksum.", m.Fetch.ChecksumFailures.Load},
+		{"catalog_appends_total", "Batches sent to the catalog.", m.Catalog.Appends.Load},
+		{"catalog_reads_total", "Pages asked of the catalog.", m.Catalog.Reads.Load},
+		{"waiters", "Requests that are waiting for a name.", m.Waiters.Load},
+		{"cached_bytes", "Bytes of copies on this node.", cachedBytes},
+	} {
+		opts := prometheus.Opts{Namespace: "dyad", Name: series.name, Help: series.help}
+		value := func() float64 { return float64(series.value()) }
+		if strings.HasSuffix(series.name, "_total") {
+			r.MustRegister(prometheus.NewCounterFunc(prometheus.CounterOpts(opts), value))
+		} else {
+			r.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts(opts), value))
+		}
+	}
+	return r
+}

@@ -1,0 +1,116 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"dyad/client/fetch"
+	"dyad/internal/disk"
+	"dyad/internal/failure"
+	"dyad/internal/mirror"
+	"dyad/internal/request"
+	"dyad/service/internal/store"
+)
+
+// stallNotice is how long a transfer may stand still before a signal can end
+// the calls that wait for it.
+const stallNotice = time.Second
+
+// fetchFile puts a verified copy of a version under its name.
+func (c *Caller) fetchFile(ctx context.Context, t target, e mirror.Entry) error {
+	transfer, begun := t.BeginTransfer(e.Version)
+	if !begun {
+		return c.join(ctx, transfer, e.Version)
+	}
+	err := c.fetchInto(ctx, transfer, e)
+	// Those who have joined take over only the errors that would recur whatever
+	// their own settings. They retry after this program's timeout, say.
+	if errors.Is(err, failure.ErrChanging) || errors.Is(err, unix.EIO) && e.Flags&mirror.FromOrigin == 0 {
+		transfer.End(err)
+	} else {
+		transfer.End(nil)
+	}
+	if errors.Is(err, fetch.ErrLost) {
+		return c.loadFromOrigin(ctx, t, e.Version)
+	}
+	return err
+}
+
+func (c *Caller) fetchInto(ctx context.Context, transfer *store.Transfer, e mirror.Entry) error {
+	// Another transfer may have ended since the caller looked.
+	if transfer.Record().Version == e.Version {
+		if here := transfer.Inspect(c.reader()); here.Has(e) {
+			return failure.ErrOutdated
+		}
+	}
+	began := time.Now()
+	err := transfer.WithRoom(e.Size, c.Capacity, func() error {
+		stage, err := transfer.Stage(ctx, e)
+		if err != nil {
+			return err
+		}
+		defer stage.Close()
+		if err := c.fetch.File(ctx, e, stage.Target()); err != nil {
+			return err
+		}
+		return stage.Install(ctx, c.reader())
+	})
+	if err == nil {
+		c.node.store.Metrics.FilesFetched.Add(1)
+		c.node.store.Metrics.FetchTime.Observe(time.Since(began).Seconds())
+	}
+	return err
+}
+
+// join waits for another call's transfer, and then has the caller look again.
+func (c *Caller) join(ctx context.Context, transfer *store.Transfer, version uint64) error {
+	defer request.Follow(ctx, &transfer.Progress)()
+	for announced := c.conn == nil; ; {
+		select {
+		case <-transfer.Done():
+			if transfer.Version == version && transfer.Err() != nil {
+				return transfer.Err()
+			}
+			return failure.ErrOutdated
+		case <-ctx.Done():
+			return failure.Interrupted(ctx, "its fetch makes no progress")
+		case <-time.After(stallNotice):
+		}
+		if !announced && transfer.Progress.Idle() >= stallNotice {
+			announced = true
+			_ = c.conn.Waiting()
+		}
+	}
+}
+
+// installSmall installs a file that has come in one reply, where there is none yet.
+func (c *Caller) installSmall(ctx context.Context, transfer *store.Transfer, e mirror.Entry, body []byte) bool {
+	stage, err := transfer.Stage(ctx, e)
+	if err != nil {
+		return false
+	}
+	defer stage.Close()
+	if stage.WriteAt(body, 0) != nil || stage.InstallIfAbsent() != nil {
+		return false
+	}
+	c.node.store.Metrics.FilesFetched.Add(1)
+	return true
+}
+
+// bring fetches one file, following links, and keeps it from eviction.
+func (c *Caller) bring(ctx context.Context, t target, q query) (target, found, error) {
+	c.pinned.Set(t.File, c.Capacity)
+	t, f, err := c.follow(ctx, t, q)
+	if err == nil && f.absent {
+		return t, f, failure.ErrAbsent
+	}
+	if err == nil && !f.remote {
+		if _, err := disk.Stat(t.Path); err != nil {
+			return t, f, failure.Plain(err)
+		}
+	}
+	return t, f, err
+}

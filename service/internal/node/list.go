@@ -1,0 +1,113 @@
+package node
+
+import (
+	"context"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"dyad/internal/disk"
+	"dyad/internal/failure"
+	"dyad/internal/local"
+	"dyad/internal/mirror"
+	"dyad/service/internal/store"
+)
+
+var errUnsealed = &blocked{reason: "it is not sealed, which takes the end of its `dyad run --out` task, or `dyad seal`"}
+
+// List visits what a directory holds besides what is on this node's disk, by
+// its DT_ type, and as local.Hidden what on the disk must not show. visit must
+// not block.
+func (c *Caller) List(ctx context.Context, path string, flags local.Flags, visit func(kind byte, base string)) error {
+	t, managed := c.target(path)
+	if !managed {
+		return nil
+	}
+	if err := c.awaitListing(ctx, t, flags); err != nil {
+		return err
+	}
+	f, err := c.resolve(ctx, t, query{refreshed: true})
+	switch {
+	case err != nil:
+		return err
+	case f.absent:
+		return failure.ErrAbsent
+	case f.remote:
+		return failure.ErrNotDir
+	}
+	if err := c.eachChild(t, func(base string, kind byte, _ int64) { visit(kind, base) }); err != nil {
+		return err
+	}
+	c.eachHidden(t, func(base string) { visit(local.Hidden, base) })
+	return nil
+}
+
+// awaitListing brings the mirror up to date, in an --in directory once it is sealed.
+func (c *Caller) awaitListing(ctx context.Context, t target, flags local.Flags) error {
+	waits := t.role == roleInput && !flags.Has(local.NoWait) && !c.neverAwaits(t.Name)
+	return c.await(ctx, t, true, func() error {
+		if waits && !c.space.Outcome(t.Name).Final() && !c.atOrigin(t.Name).IsDir() {
+			return errUnsealed
+		}
+		if err := c.space.Refresh(ctx); err != nil || !waits {
+			return err
+		}
+		switch outcome := c.space.Outcome(t.Name); {
+		case outcome.Failure != "":
+			return taskFailure(outcome)
+		case !outcome.Sealed && !c.atOrigin(t.Name).IsDir():
+			return errUnsealed
+		}
+		return nil
+	})
+}
+
+// eachChild visits what is published in a directory, then what only the origin has.
+func (c *Caller) eachChild(t target, visit func(base string, kind byte, size int64)) error {
+	c.space.Children(t.Name, func(base string, item mirror.Item) {
+		visit(base, [...]byte{0: unix.DT_DIR, mirror.File: unix.DT_REG, mirror.Link: unix.DT_LNK}[item.Kind], item.Size)
+	})
+	if c.Origin == "" {
+		return nil
+	}
+	entries, err := os.ReadDir(c.originPath(t.Name))
+	if err != nil && !failure.IsAbsent(err) {
+		return failure.Disk("list it at the origin", err)
+	}
+	for _, entry := range entries {
+		name := t.below(entry.Name()).Name
+		if _, published := c.space.Lookup(name); published || c.space.IsDir(name) || !mirror.ValidName(name) {
+			continue
+		}
+		isDir, isRegular := entry.IsDir(), entry.Type().IsRegular()
+		if entry.Type() == fs.ModeSymlink {
+			stamp, _ := disk.Stat(c.originPath(name))
+			isDir, isRegular = stamp.IsDir(), stamp.IsRegular()
+		}
+		if isDir {
+			visit(entry.Name(), unix.DT_DIR, 0)
+		} else if isRegular {
+			visit(entry.Name(), unix.DT_REG, 0)
+		}
+	}
+	return nil
+}
+
+// eachHidden visits the files on disk that do not exist for the program: copies
+// of names that are not published, and for a consumer, other programs' drafts.
+func (c *Caller) eachHidden(t target, visit func(base string)) {
+	names, consumes := t.Dir.Orphans(), t.role >= roleConsumer
+	if consumes {
+		names = append(names, t.Dir.DraftNames()...)
+	}
+	for _, name := range names {
+		dir, base := mirror.Split(name)
+		if _, published := c.space.Lookup(name); published || dir != t.Name || c.atOrigin(name).Exists() {
+			continue
+		}
+		if p := t.below(base).Inspect(c.reader()).Presence; p == store.Copied || consumes && (p == store.Writing || p == store.Unfinished) {
+			visit(base)
+		}
+	}
+}

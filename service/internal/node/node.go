@@ -1,0 +1,194 @@
+// Package node has the rules of docs/files.md: what a program's call on a path
+// waits for, fetches, publishes and returns. A front door makes a [Caller] for
+// each connection of a program, and calls its methods one at a time, each with a
+// context from package request.
+//
+// The package changes nothing itself. It reads the mirror, has package fetch get
+// bytes and package store keep them, and passes writers on to package writers.
+package node
+
+import (
+	"cmp"
+	"context"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/sys/unix"
+
+	"dyad/catalog"
+	"dyad/client/fetch"
+	"dyad/internal/failure"
+	"dyad/internal/local"
+	"dyad/internal/settings"
+	"dyad/service/internal/store"
+	"dyad/service/internal/writers"
+)
+
+// Node holds what all programs of a node share.
+type Node struct {
+	store   *store.Store
+	writers *writers.Writers
+	fetcher *fetch.Fetcher
+	// origin is for programs that name none.
+	origin string
+
+	// prefetchQueue bounds the memory of the prefetches that are not done, and
+	// prefetchers how many run at once.
+	prefetchQueue, prefetchers *semaphore.Weighted
+	// waits holds each *wait of a program, and askedAfter each task that
+	// checkProducers is asking after.
+	waits, askedAfter sync.Map
+}
+
+// New returns a Node.
+func New(s *store.Store, w *writers.Writers, f *fetch.Fetcher, origin string) *Node {
+	return &Node{store: s, writers: w, fetcher: f, origin: origin,
+		prefetchQueue: semaphore.NewWeighted(maxPrefetchBytes), prefetchers: semaphore.NewWeighted(prefetchWorkers)}
+}
+
+// Conn is how a call that waits keeps in touch with its program.
+type Conn interface {
+	// Waiting tells the program that a signal may end the call from now on.
+	Waiting() error
+	// Notice has the program print a line.
+	Notice(line string) error
+	// Watch returns a channel that receives when the program may have given up
+	// on the call, which GaveUp then tells for sure.
+	Watch() <-chan struct{}
+	GaveUp() bool
+}
+
+// program is a process and its settings. It does not change.
+type program struct {
+	settings.Program
+	node *Node
+	pid  int
+	// space is nil for a program without directories.
+	space              *store.Space
+	producer, consumer *store.Dir
+	// storageUnchecked says that the service could not tell whether the program
+	// sees the same storage.
+	storageUnchecked bool
+}
+
+// Caller is one connection of a program, or a worker that acts for it.
+type Caller struct {
+	*program
+	// TakesInode says that the door can tell the program a Placeholder's Inode.
+	TakesInode bool
+
+	// conn is nil for a worker.
+	conn     Conn
+	fetch    fetch.Consumer
+	pinned   store.Pin
+	series   series
+	supplier supplier
+	parked   *wait
+}
+
+// Admit checks a program's settings, and returns its Caller, which must be closed.
+func (n *Node) Admit(ctx context.Context, pid int, chosen settings.Program, conn Conn) (*Caller, error) {
+	if err := n.fetcher.Router.Admit(ctx, chosen.Modes); err != nil && ctx.Err() != nil {
+		return nil, failure.Interrupted(ctx, "mode "+chosen.Modes.String()+" is taking long to start")
+	} else if err != nil {
+		return nil, failure.New(unix.EINVAL, "%w", err)
+	}
+	p := &program{Program: chosen, node: n, pid: pid}
+	p.Origin = cmp.Or(p.Origin, n.origin)
+	if Overlap(p.Producer, p.Origin) || Overlap(p.Consumer, p.Origin) {
+		return nil, failure.New(unix.EINVAL, "the origin %s overlaps a managed directory: it must lie apart, since it is never written", p.Origin)
+	}
+	if p.Producer != "" || p.Consumer != "" {
+		if err := p.openDirs(); err != nil {
+			return nil, err
+		}
+	}
+	c := p.worker()
+	c.conn, c.fetch.OnStall = conn, func() { _ = conn.Waiting() }
+	return c, nil
+}
+
+func (p *program) openDirs() (err error) {
+	if err := p.checkStorage(); err != nil {
+		return err
+	}
+	if p.space, err = p.node.store.Use(cmp.Or(p.Namespace, catalog.DefaultNamespace)); err != nil {
+		return err
+	}
+	if p.Producer != "" {
+		p.producer = p.space.Use(p.Producer)
+	}
+	if p.Consumer != "" {
+		p.consumer = p.space.Use(p.Consumer)
+	}
+	return nil
+}
+
+// worker returns a Caller for work that is not tied to the program's connection.
+func (p *program) worker() *Caller {
+	c := &Caller{program: p, fetch: fetch.Consumer{Fetcher: p.node.fetcher, Modes: p.Modes, HasOrigin: p.Origin != ""}}
+	if p.space != nil {
+		c.fetch.Namespace, c.fetch.Catalog = p.space.Namespace, p.space
+	}
+	return c
+}
+
+// inBackground runs work that may outlast the program, and reports whether it will.
+func (p *program) inBackground(work func(worker *Caller)) bool {
+	p.eachUsed(retainer.Retain)
+	started := p.node.store.Background.Go(func() {
+		defer p.eachUsed(retainer.Release)
+		work(p.worker())
+	})
+	if !started {
+		p.eachUsed(retainer.Release)
+	}
+	return started
+}
+
+type retainer interface {
+	Retain()
+	Release()
+}
+
+func (p *program) eachUsed(do func(retainer)) {
+	for _, d := range [...]*store.Dir{p.producer, p.consumer} {
+		if d != nil {
+			do(d)
+		}
+	}
+	if p.space != nil {
+		do(p.space)
+	}
+}
+
+// Unpin lets the file of the last Open, Fetch or Read be evicted again.
+func (c *Caller) Unpin() { c.pinned.Clear() }
+
+// Close ends the connection's wait, if any. The process remains a writer of its files.
+func (c *Caller) Close() {
+	c.EndWait()
+	c.Unpin()
+	c.eachUsed(retainer.Release)
+}
+
+func (p *program) reader() store.Reader {
+	return store.Reader{PID: p.pid, Task: p.Task, SharesStorage: p.sharesStorage()}
+}
+
+func (p *program) writer() writers.Program {
+	return writers.Program{PID: p.pid, Task: p.Task, PublishAtExit: p.PublishAtExit, Fsync: p.Fsync}
+}
+
+// bounded reports whether a capacity applies to the program's copies.
+func (p *program) bounded() bool { return p.Capacity > 0 || p.node.store.Capacity > 0 }
+
+// Waiting lists what programs wait for.
+func (n *Node) Waiting() (all []local.Pending) {
+	for key := range n.waits.Range {
+		if pending := key.(*wait).pending.Load(); pending != nil {
+			all = append(all, *pending)
+		}
+	}
+	return all
+}

@@ -1,0 +1,146 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"dyad/internal/failure"
+	"dyad/internal/local"
+	"dyad/internal/mirror"
+	"dyad/internal/settings"
+	"dyad/service/internal/store"
+)
+
+// need is how much of a file a call wants.
+type need uint8
+
+const (
+	needEntry need = iota
+	needBytes
+	// needSource leaves the bytes with their owner, for a ranged read.
+	needSource
+)
+
+// query is what a call asks of a name.
+type query struct {
+	need  need
+	waits bool
+	// refreshed says that the mirror has been brought up to date for the call.
+	refreshed bool
+}
+
+// found is what a name turned out to be. Unless it is absent or remote, the
+// program's own call on the path gives the right answer.
+type found struct {
+	store.Local
+	// entry is the published version, if the answer is that. One without a
+	// Version describes a file at the origin.
+	entry     mirror.Entry
+	published bool
+	absent    bool
+	remote    bool
+	// linked says that a link has been put on the path.
+	linked bool
+}
+
+func (f *found) version() uint64 { return cmp.Or(f.entry.Version, f.Record.Version) }
+
+func (f *found) outcome() local.Outcome {
+	switch {
+	case f.linked:
+		return local.Again
+	case f.published && !f.remote:
+		return local.Published
+	}
+	return 0
+}
+
+// errUnconfirmed means that the answer rests on a mirror that may lag.
+var errUnconfirmed = errors.New("the mirror must be brought up to date")
+
+// resolve works out a name, waiting if the query says so.
+func (c *Caller) resolve(ctx context.Context, t target, q query) (f found, err error) {
+	var began time.Time
+	err = c.await(ctx, t, q.waits, func() error {
+		if f, err = c.attempt(ctx, t, q); err != nil && began.IsZero() {
+			began = time.Now()
+		}
+		return err
+	})
+	if !began.IsZero() {
+		c.supplier.note(f.entry, time.Since(began))
+	}
+	return f, err
+}
+
+// follow is resolve for a program that leaves links to the service.
+func (c *Caller) follow(ctx context.Context, t target, q query) (target, found, error) {
+	for range settings.MaxLinks {
+		f, err := c.resolve(ctx, t, q)
+		if err != nil || !f.linked && (!f.Stamp.IsLink() || f.remote || f.absent) {
+			return t, f, err
+		}
+		path, err := followOnce(t.Path)
+		if err != nil {
+			return t, f, failure.Plain(err)
+		}
+		next, managed := c.target(path)
+		if !managed {
+			return t, found{}, nil
+		}
+		t = next
+	}
+	return t, found{}, failure.Plain(unix.ELOOP)
+}
+
+// followOnce resolves the links above a path, or failing that the path itself,
+// by one step only, since each link that it leads to may be outdated.
+func followOnce(path string) (string, error) {
+	if resolved, err := settings.FollowLinks(path, true); err != nil || resolved != path {
+		return resolved, err
+	}
+	next, err := os.Readlink(path)
+	if err != nil {
+		return path, nil
+	}
+	if !filepath.IsAbs(next) {
+		next = filepath.Dir(path) + "/" + next
+	}
+	return settings.FollowLinks(cmp.Or(strings.TrimRight(next, "/"), "/"), true)
+}
+
+// attempt works out a name as far as it can without waiting.
+func (c *Caller) attempt(ctx context.Context, t target, q query) (found, error) {
+	if t.Name == "" {
+		return found{}, t.MakeDir()
+	}
+	for {
+		here := t.Inspect(c.reader())
+		if here.Presence == store.Absent && here.Record.Owned() && !here.HasDraft {
+			if err := cmp.Or(t.ForgetIfGone(), c.space.Commit(ctx, false)); err != nil {
+				return found{}, err
+			}
+			here, q.refreshed = t.Inspect(c.reader()), false
+		}
+		f, err := c.decide(ctx, t, q, &here)
+		switch {
+		case errors.Is(err, errUnconfirmed):
+			if err := c.space.Refresh(ctx); err != nil {
+				return found{}, err
+			}
+			q.refreshed = true
+		case !errors.Is(err, failure.ErrOutdated):
+			f.Local = here
+			return f, err
+		case ctx.Err() != nil:
+			return found{}, failure.Interrupted(ctx, "it keeps changing")
+		}
+	}
+}

@@ -1,0 +1,230 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"dyad/internal/failure"
+	"dyad/internal/local"
+	"dyad/internal/mirror"
+	"dyad/internal/peer"
+	"dyad/internal/request"
+	"dyad/internal/retry"
+	"dyad/service/internal/store"
+)
+
+const (
+	// announceAfter spares a quick hand-off the word that it is waiting.
+	announceAfter = 20 * time.Millisecond
+	noticeAfter   = 30 * time.Second
+	// busyGrace is how long a call that does not wait puts up with a file
+	// that is being changed, since its next version is often just behind.
+	busyGrace = 2 * time.Second
+)
+
+var (
+	// ErrParked unwinds a call that faces a long wait, and has done nothing yet,
+	// so that it holds no deep stack. The door calls Sleep, repeats the call with
+	// the same context, and in the end calls EndWait.
+	ErrParked = errors.New("the call is parked")
+	// ErrGaveUp means that the program no longer waits for the answer.
+	ErrGaveUp = errors.New("the program hung up")
+)
+
+// blocked is an attempt's way of saying that the call must wait.
+type blocked struct {
+	reason string
+	// polled says that no entry need announce the end of the wait.
+	polled bool
+	// certain says that the name exists, so that even a call that does not
+	// wait for absent names waits.
+	certain bool
+}
+
+func (b *blocked) Error() string { return b.reason }
+
+// await repeats try, whenever the name may have changed, until it is not blocked.
+func (c *Caller) await(ctx context.Context, t target, waits bool, try func() error) error {
+	err := try()
+	why, isBlocked := errors.AsType[*blocked](err)
+	if !isBlocked {
+		return err
+	}
+	w := c.beginWait(t, waits)
+	for {
+		// The first try was before the watch, and may have missed a change.
+		err = try()
+		if why, isBlocked = errors.AsType[*blocked](err); !isBlocked {
+			break
+		}
+		if err = w.prepare(ctx, why); err != nil {
+			break
+		}
+		if w.announced && !why.polled {
+			c.EndWait()
+			c.parked = w
+			return ErrParked
+		}
+		if err = w.sleep(ctx); err != nil {
+			break
+		}
+	}
+	w.end()
+	return err
+}
+
+// Sleep returns when a parked call is worth repeating.
+func (c *Caller) Sleep(ctx context.Context) error { return c.parked.sleep(ctx) }
+
+// EndWait ends the wait of a call that was parked, if any.
+func (c *Caller) EndWait() {
+	if c.parked != nil {
+		c.parked.end()
+		c.parked = nil
+	}
+}
+
+// wait is the state of one blocked call.
+type wait struct {
+	*Caller
+	file    store.File
+	waits   bool
+	watcher mirror.Watcher
+	timer   *time.Timer
+	polls   retry.Backoff
+	// hangUp receives when the program may have hung up.
+	hangUp             <-chan struct{}
+	began              time.Time
+	announced, noticed bool
+	// pending is what `dyad status` shows.
+	pending atomic.Pointer[local.Pending]
+}
+
+// beginWait goes on with the wait in which the call was parked, if any.
+func (c *Caller) beginWait(t target, waits bool) *wait {
+	w := c.parked
+	if w != nil && waits {
+		c.parked = nil
+		c.space.Unwatch(w.file.Name, w.watcher)
+	} else {
+		w = &wait{Caller: c, began: time.Now(), watcher: make(mirror.Watcher, 1), timer: time.NewTimer(noticeAfter)}
+		c.node.store.Metrics.Waiters.Add(1)
+	}
+	w.file, w.waits, w.polls = t.File, waits, retry.New(2*time.Millisecond, 400*time.Millisecond)
+	c.space.Watch(t.Name, w.watcher)
+	return w
+}
+
+func (w *wait) end() {
+	w.timer.Stop()
+	w.space.Unwatch(w.file.Name, w.watcher)
+	w.node.store.Metrics.Waiters.Add(-1)
+	if w.pending.Load() != nil {
+		w.node.waits.Delete(w)
+	}
+}
+
+// prepare readies the next sleep, or says why the wait is over.
+func (w *wait) prepare(ctx context.Context, why *blocked) error {
+	waited := time.Since(w.began)
+	left, limited := request.Left(ctx)
+	// Transfers that came to nothing do not prolong a wait.
+	left = min(left, w.Timeout-waited)
+	switch {
+	case ctx.Err() != nil:
+		return failure.Interrupted(ctx, why.reason)
+	case limited && left <= 0:
+		return failure.TimedOut(request.Timeout(w.Timeout), why.reason)
+	case !w.waits && !why.certain && waited >= busyGrace:
+		return failure.New(unix.EBUSY, "%s: try again when it is published", why.reason)
+	}
+	if err := w.tell(why, waited); err != nil {
+		return err
+	}
+	pause := noticeAfter
+	if why.polled {
+		pause = w.polls.Next()
+	}
+	for _, due := range [...]time.Duration{announceAfter - waited, noticeAfter - waited, left} {
+		if due > 0 {
+			pause = min(pause, due)
+		}
+	}
+	w.timer.Reset(pause)
+	if waited >= noticeAfter {
+		w.checkProducers(w.file.Name)
+	}
+	// A program that hangs up at once is noticed once the wait is announced.
+	if w.announced {
+		w.hangUp = w.conn.Watch()
+	}
+	return nil
+}
+
+func (w *wait) sleep(ctx context.Context) error {
+	select {
+	case <-w.watcher:
+	case <-w.timer.C:
+	case <-ctx.Done():
+	case <-w.hangUp:
+		if w.conn.GaveUp() {
+			return ErrGaveUp
+		}
+	}
+	return nil
+}
+
+// tell keeps the program and `dyad status` informed.
+func (w *wait) tell(why *blocked, waited time.Duration) error {
+	if w.conn == nil {
+		return nil
+	}
+	if w.pending.Swap(&local.Pending{Path: w.file.Path, PID: w.pid, Since: w.began, Reason: why.reason}) == nil {
+		w.node.waits.Store(w, nil)
+	}
+	if !w.announced && waited >= announceAfter {
+		w.announced = true
+		if err := w.conn.Waiting(); err != nil {
+			return err
+		}
+	}
+	if w.noticed || waited < noticeAfter {
+		return nil
+	}
+	w.noticed = true
+	return w.conn.Notice(fmt.Sprintf(
+		"%s: still waiting after %v: %s. If its writer was killed, a rerun ends the wait; `dyad status` lists unfinished files, and DYAD_TIMEOUT sets a limit",
+		w.file.Path, noticeAfter, why.reason))
+}
+
+// checkProducers gives up on a task that a long wait depends on, if its node
+// does not stand by it for as long as a program would wait for a service.
+func (c *Caller) checkProducers(name string) {
+	for _, begin := range c.space.Producers(name) {
+		if _, asking := c.node.askedAfter.LoadOrStore(begin, nil); !asking {
+			c.inBackground(func(worker *Caller) {
+				defer c.node.askedAfter.Delete(begin)
+				if worker.node.taskIsLost(begin, local.RestartPatience) {
+					worker.space.GiveUpOnTask(begin)
+				}
+			})
+		}
+	}
+}
+
+func (n *Node) taskIsLost(begin mirror.Entry, patience time.Duration) bool {
+	ctx, backoff := n.store.Background.Context(), retry.New(patience/30, patience/30)
+	for began := time.Now(); time.Since(began) < patience; {
+		answer, err := n.fetcher.Router.Control(ctx, begin.Owner, &peer.Request{Op: peer.Running, Version: begin.Version})
+		// A shortage on this node says nothing of the other.
+		if backoff.Pause(ctx) != nil || err == nil && answer.Status == peer.OK || failure.IsShortage(err) {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,192 @@
+package serve
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/zeebo/xxh3"
+	"golang.org/x/sys/unix"
+
+	"dyad/client/fetch"
+	"dyad/dtl"
+	"dyad/internal/disk"
+	"dyad/internal/failure"
+	"dyad/internal/ledger"
+	"dyad/internal/peer"
+	"dyad/service/internal/store"
+)
+
+// recheckTime is how long a peer waits for a look at a file that has changed.
+const recheckTime = 200 * time.Millisecond
+
+var rangeBuffers = sync.Pool{New: func() any { return new([peer.MaxRange]byte) }}
+
+// file answers Check, Get and Range.
+func (s *Server) file(ctx context.Context, req *peer.Request, reply *dtl.Reply) answer {
+	sp := s.store.Find(req.Namespace)
+	if sp == nil {
+		return missing
+	}
+	if req.Flags&peer.AsOwner == 0 && req.From != s.store.Node {
+		if t := sp.TransferOf(req.Name, req.Version); t != nil {
+			return s.relay(ctx, t, req, reply)
+		}
+	}
+	a := missing
+	for _, d := range sp.DirsWith(req.Name) {
+		if a = s.recheckedFile(d.File(req.Name), req, reply); a != missing {
+			break
+		}
+	}
+	if a == ok && req.Flags&peer.MayRedirect != 0 && req.From != s.store.Node {
+		if parent := s.relays.join(req.Version, req.From); parent != "" {
+			return answer{peer.Redirect, parent}
+		}
+	}
+	return a
+}
+
+// recheckedFile is recordedFile, with a second look at a file that has changed
+// though no program has said so.
+func (s *Server) recheckedFile(f store.File, req *peer.Request, reply *dtl.Reply) answer {
+	a := s.recordedFile(f, req, reply)
+	if a.status != peer.Changing {
+		return a
+	} else if r := f.Record(); r.HasDraft() {
+		return a
+	}
+	checked := make(chan struct{})
+	s.store.Background.Go(func() {
+		defer close(checked)
+		ctx := s.store.Background.Context()
+		f.Recheck(ctx)
+		_ = f.Dir.Space.Commit(ctx, false)
+	})
+	select {
+	case <-checked:
+		return s.recordedFile(f, req, reply)
+	case <-time.After(recheckTime):
+		return a
+	}
+}
+
+func (s *Server) recordedFile(f store.File, req *peer.Request, reply *dtl.Reply) answer {
+	r := f.Record()
+	if r.Version != req.Version || r.State == ledger.Unpublished || r.State == ledger.Withdrawn ||
+		req.Flags&peer.AsOwner != 0 && (!r.Owned() || replacedFromAnotherDir(f, r.Version)) {
+		return missing
+	}
+	err := s.sendIfUnchanged(f, r, req, reply)
+	switch {
+	case err == nil && req.Op == peer.Check:
+		return ok
+	case err == nil:
+		return sent
+	case !errors.Is(err, failure.ErrChanging) && !failure.IsAbsent(err) && !errors.Is(err, unix.ELOOP):
+		return failed(failure.Disk("read it there", err))
+	case r.Owned():
+		return answer{status: peer.Changing}
+	}
+	return missing
+}
+
+func (s *Server) sendIfUnchanged(f store.File, r ledger.Record, req *peer.Request, reply *dtl.Reply) error {
+	if mayHaveChanged(f, r, req.Op) {
+		return failure.ErrChanging
+	}
+	if req.Op == peer.Check {
+		return checkStamp(f, r)
+	}
+	fd, stamp, err := disk.OpenToRead(f.Path)
+	if err != nil {
+		return cmp.Or(checkStamp(f, r), err)
+	}
+	head := peer.Head{Status: peer.OK, Length: max(0, min(req.Length, r.Size-req.Offset))}
+	read := func(p []byte) error {
+		err := disk.ReadAt(fd, p, req.Offset)
+		if now, _ := disk.Fstat(fd); now != stamp || mayHaveChanged(f, f.Record(), req.Op) {
+			return failure.ErrChanging
+		}
+		return err
+	}
+	switch {
+	case !r.Matches(stamp) || !stamp.IsRegular():
+		err = failure.ErrChanging
+	case req.Op == peer.Get && r.Size > fetch.SmallFile:
+		s.sendFile(req, reply, fd, head)
+		return nil
+	case head.Length > fetch.SmallFile:
+		// Sending from the file saves a copy, and the sum shows any later change.
+		if head.Sum, err = sumRange(head.Length, read); err == nil {
+			s.sendFile(req, reply, fd, head)
+			return nil
+		}
+	default:
+		if err = peer.AppendSummed(reply, head.Length, read); err == nil {
+			s.countServed(req.From, head.Length)
+		}
+	}
+	unix.Close(fd)
+	return err
+}
+
+func checkStamp(f store.File, r ledger.Record) error {
+	if stamp, _ := disk.Lstat(f.Path); !r.Matches(stamp) {
+		return failure.ErrChanging
+	}
+	return nil
+}
+
+func sumRange(length int64, fill func([]byte) error) (uint64, error) {
+	buffer := rangeBuffers.Get().(*[peer.MaxRange]byte)
+	defer rangeBuffers.Put(buffer)
+	err := fill(buffer[:length])
+	return xxh3.Hash(buffer[:length]), err
+}
+
+// replacedFromAnotherDir reports whether this node has published the name again,
+// or withdrawn it, from another directory.
+func replacedFromAnotherDir(f store.File, version uint64) bool {
+	for _, other := range f.Dir.Space.DirsWith(f.Name) {
+		if other != f.Dir {
+			if r := other.File(f.Name).Record(); r.Version > version && (r.Owned() || r.State == ledger.Withdrawn) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// mayHaveChanged covers the changes that a stamp cannot show. Writes through
+// a mapping are left to the checksum where there is one.
+func mayHaveChanged(f store.File, r ledger.Record, op peer.Op) bool {
+	if !r.HasDraft() {
+		return false
+	}
+	l := f.Lock()
+	defer l.Unlock()
+	d := l.Draft()
+	return d != nil && (d.CountsAsChanged() || d.Mapped() && (op != peer.Get || r.Flags&ledger.Summed == 0))
+}
+
+// sendFile takes over fd.
+func (s *Server) sendFile(req *peer.Request, reply *dtl.Reply, fd int, head peer.Head) {
+	reply.Head = head.Append(reply.Head)
+	reply.FD, reply.Offset, reply.Length = fd, req.Offset, head.Length
+	// The reader may look at the counter before the transport has finished.
+	from := req.From
+	s.countServed(from, head.Length)
+	reply.Done = func(sent int64) {
+		unix.Close(fd)
+		s.countServed(from, sent-head.Length)
+	}
+}
+
+func (s *Server) countServed(to string, bytes int64) {
+	if to != s.store.Node {
+		s.store.Metrics.BytesServed.Add(bytes)
+	}
+}

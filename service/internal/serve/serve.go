@@ -1,0 +1,110 @@
+// Package serve answers other nodes. It serves only what the ledger has under
+// the name and version that are asked for. docs/peer-protocol.md specifies the
+// messages.
+package serve
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"dyad/dtl"
+	"dyad/internal/local"
+	"dyad/internal/mirror"
+	"dyad/internal/peer"
+	"dyad/internal/settings"
+	"dyad/service/internal/store"
+)
+
+// stopDelay lets the answer to Stop get out first.
+const stopDelay = 20 * time.Millisecond
+
+// Control is what the requests that carry no file ask of the service.
+type Control struct {
+	Status      func() local.NodeStatus
+	Stop        func()
+	TaskRunning func(begin uint64) bool
+	// Raise brings up one of the modes, and returns the node's new card.
+	Raise func(context.Context, settings.Modes) ([]byte, error)
+}
+
+// Server answers for one node.
+type Server struct {
+	store   *store.Store
+	control Control
+	relays  relayTrees
+}
+
+// New returns a Server.
+func New(s *store.Store, control Control) *Server { return &Server{store: s, control: control} }
+
+// answer is a reply that carries no file. Its zero value means that the reply
+// has been filled in.
+type answer struct {
+	status peer.Status
+	text   string
+}
+
+var (
+	sent    = answer{}
+	missing = answer{status: peer.Missing}
+	ok      = answer{status: peer.OK}
+)
+
+func failed(err error) answer { return answer{peer.Failed, err.Error()} }
+
+// Handle is the dtl.Handler for nodes that have proven the group's secret.
+func (s *Server) Handle(ctx context.Context, message []byte, reply *dtl.Reply) error {
+	req, err := peer.ParseRequest(message)
+	if err != nil {
+		return err
+	}
+	a, err := s.dispatch(ctx, &req, reply)
+	s.store.Log.Debug().Uint64("request", req.ID).Str("peer", req.From).Uint8("op", uint8(req.Op)).
+		Uint8("status", uint8(a.status)).Msg("served")
+	if err == nil && a != sent {
+		reply.Head = peer.AppendText(reply.Head, a.status, a.text)
+	}
+	return err
+}
+
+func (s *Server) dispatch(ctx context.Context, req *peer.Request, reply *dtl.Reply) (answer, error) {
+	switch req.Op {
+	case peer.Check, peer.Get, peer.Range:
+		if !mirror.ValidName(req.Name) || req.Op == peer.Range && req.Length > peer.MaxRange {
+			return sent, fmt.Errorf("the bad name %q, or too long a range of it", req.Name)
+		}
+		return s.file(ctx, req, reply), nil
+	case peer.Bundle:
+		return sent, s.bundle(req, reply)
+	case peer.Expect:
+		return s.expect(req, reply), nil
+	case peer.Ping:
+		return sent, peer.AnswerPing(*req, reply)
+	case peer.Report:
+		row, _ := json.Marshal(s.control.Status())
+		return answer{peer.OK, string(row)}, nil
+	case peer.Stop:
+		s.store.Background.After(stopDelay, s.control.Stop)
+	case peer.Raise:
+		return s.raise(ctx, req.Name), nil
+	case peer.Running:
+		if !s.control.TaskRunning(req.Version) {
+			return missing, nil
+		}
+	}
+	return ok, nil
+}
+
+func (s *Server) raise(ctx context.Context, mode string) answer {
+	modes, err := settings.ParseModes(mode, "")
+	if err != nil {
+		return failed(err)
+	}
+	card, err := s.control.Raise(ctx, modes)
+	if err != nil {
+		return failed(err)
+	}
+	return answer{peer.OK, string(card)}
+}

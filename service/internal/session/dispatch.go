@@ -1,0 +1,135 @@
+package session
+
+import (
+	"context"
+	"encoding/json"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"dyad/internal/failure"
+	"dyad/internal/local"
+	"dyad/internal/request"
+	"dyad/internal/settings"
+	"dyad/service/internal/node"
+)
+
+const (
+	// listFrame is the size from which a listing starts another frame.
+	listFrame = 60 << 10
+	// versionWithInode is the first in which a placeholder may come with an inode.
+	versionWithInode = 2
+)
+
+func (s *session) dispatch(ctx context.Context, req *local.Request, res *result) (err error) {
+	c, group := s.caller, s.server.Group
+	if req.Op == local.OpHello {
+		return s.hello(ctx, req, res)
+	} else if c == nil {
+		return failure.New(unix.EPROTO, "the first request must be HELLO")
+	}
+	switch req.Op {
+	case local.OpOpen:
+		res.Outcome, err = c.Open(ctx, req.Path, req.Flags)
+	case local.OpStat:
+		res.Outcome, res.placeholder, err = c.Stat(ctx, req.Path, req.Flags)
+	case local.OpList:
+		err = s.list(ctx, req)
+	case local.OpHold:
+		res.Outcome, err = c.Inherit(ctx, req.Path, req.Flags)
+	case local.OpRelease:
+		err = c.Release(ctx, req.Path, req.Flags)
+	case local.OpExit:
+		err = c.Exit(ctx, int(req.A))
+	case local.OpChanged:
+		err = c.Changed(ctx, req.Path)
+	case local.OpRename:
+		err = c.Rename(ctx, req.Path, string(req.Rest), req.Flags.Has(local.Exchange))
+	case local.OpRemove:
+		err = c.Remove(ctx, req.Path, req.Flags.Has(local.Failed))
+	case local.OpPublish:
+		err = c.Publish(ctx, req.Path, req.Flags, s.sendProgress)
+	case local.OpFetch:
+		err = c.Fetch(ctx, req.Path, req.Flags, s.sendProgress)
+	case local.OpLocate:
+		var where local.Location
+		if res.Outcome, where, err = c.Locate(ctx, req.Path, req.Flags); res.Outcome&local.Again == 0 {
+			res.Payload = where.Append(nil)
+		}
+	case local.OpRead:
+		err = c.Read(ctx, req.Path, req.Flags, node.Range{Offset: req.A, Length: req.B, Version: req.Version,
+			Deliver: func(position int64, piece []byte, last bool) error { return s.sendPiece(res, position, piece, last) }})
+	case local.OpPrefetch:
+		err = c.Prefetch(ctx, local.SplitStrings(req.Rest), req.Flags.Has(local.Wait))
+	case local.OpSeal:
+		err = c.Seal(ctx, req.Path)
+	case local.OpTaskBegin:
+		err = c.BeginTask(ctx, req.A)
+	case local.OpTaskEnd:
+		err = c.EndTask(ctx, syscall.WaitStatus(req.A), int(req.B))
+	case local.OpStatus:
+		err = s.sendJSON(group.Status(ctx))
+	case local.OpProbe:
+		err = s.sendJSON(group.Probe(ctx))
+	case local.OpStop:
+		err = group.Stop(ctx, req.Flags.Has(local.Tree))
+	case local.OpRoute:
+		res.Payload, err = group.Route(ctx, string(req.Rest))
+	default:
+		err = failure.New(unix.EPROTO, "unknown request %d", req.Op)
+	}
+	return err
+}
+
+func (s *session) hello(ctx context.Context, req *local.Request, res *result) error {
+	if s.refusal != nil {
+		return s.refusal
+	}
+	if req.A != local.Version {
+		return failure.New(unix.EPROTO, "this program speaks protocol version %d, the service %d: use the libraries of the service's release", req.A, local.Version)
+	}
+	chosen, err := settings.ParseProgram(settings.FromList(local.SplitStrings(req.Rest)))
+	if err != nil {
+		return failure.New(unix.EINVAL, "%w", err)
+	}
+	ctx, end := request.New(ctx, request.ID(ctx), chosen.Timeout)
+	defer end()
+	caller, err := s.server.Node.Admit(ctx, s.pid, chosen, s)
+	if err != nil {
+		return err
+	}
+	if s.caller != nil {
+		s.caller.Close()
+	}
+	caller.TakesInode = req.B >= versionWithInode
+	s.caller, res.Payload = caller, local.JoinStrings(s.server.Greeting)
+	return nil
+}
+
+func (s *session) list(ctx context.Context, req *local.Request) error {
+	var frames [][]byte
+	err := s.caller.List(ctx, req.Path, req.Flags, func(kind byte, base string) {
+		if n := len(frames); n == 0 || len(frames[n-1]) > listFrame {
+			frames = append(frames, nil)
+		}
+		last := &frames[len(frames)-1]
+		*last = append(append(append(*last, kind), base...), 0)
+	})
+	for _, frame := range frames {
+		if err == nil {
+			err = s.sendData(frame)
+		}
+	}
+	return err
+}
+
+func (s *session) sendJSON(value any, err error) error {
+	if err != nil {
+		return err
+	}
+	text, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return s.sendData(text)
+}

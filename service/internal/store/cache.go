@@ -1,0 +1,328 @@
+package store
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"dyad/internal/disk"
+	"dyad/internal/failure"
+	"dyad/internal/ledger"
+)
+
+// cache bounds the copies on this node, and evicts the least recently used.
+//
+// The service's capacity covers every copy. A program's own capacity covers
+// only the copies that programs with that same capacity have fetched, so that
+// it costs no other program anything.
+type cache struct {
+	store *Store
+	// uses numbers the uses of copies, to order them.
+	uses atomic.Uint64
+	// charged is the length of charges.
+	charged atomic.Int64
+
+	// evicting guards whole, and the reserved and victims of every budget.
+	evicting sync.Mutex
+	whole    budget
+
+	mu      sync.Mutex
+	budgets map[int64]*budget // by capacity
+	charges map[File]charge
+	pins    map[File]int
+}
+
+// budget is a set of copies that share a capacity.
+type budget struct {
+	capacity int64
+	// reserved is the size of the fetches under way.
+	reserved int64
+	// victims are the oldest copies at the last look, oldest last. Keeping a
+	// list of all copies in order would cost memory for each.
+	victims []victim
+
+	// These two are for a program's budget, under cache.mu.
+	bytes int64
+	users int
+}
+
+type charge struct {
+	budget  *budget
+	version uint64
+	size    int64
+}
+
+type victim struct {
+	dir  *Dir
+	name string
+	used uint64
+}
+
+func (c *cache) init(s *Store) {
+	c.store, c.whole.capacity = s, s.Capacity
+	c.budgets, c.charges, c.pins = map[int64]*budget{}, map[File]charge{}, map[File]int{}
+}
+
+// useBudget returns the budget of a program's capacity, or nil if the service's
+// own is no larger. The caller ends with doneWith.
+func (c *cache) useBudget(capacity int64) *budget {
+	if capacity == 0 || c.whole.capacity > 0 && c.whole.capacity <= capacity {
+		return nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.budgets[capacity] == nil {
+		c.budgets[capacity] = &budget{capacity: capacity}
+	}
+	c.budgets[capacity].users++
+	return c.budgets[capacity]
+}
+
+func (c *cache) doneWith(b *budget) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	b.users--
+	c.dropIfUnused(b)
+}
+
+func (c *cache) dropIfUnused(b *budget) {
+	if b.users == 0 && b.bytes == 0 {
+		delete(c.budgets, b.capacity)
+	}
+}
+
+// charge counts a copy that has just arrived against a program's budget.
+func (c *cache) charge(f File, b *budget) {
+	l := f.Lock()
+	defer l.Unlock()
+	r := l.Record()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if _, charged := c.charges[f]; !charged && r.Cached() && r.Size > 0 {
+		c.charges[f] = charge{b, r.Version, r.Size}
+		b.bytes += r.Size
+		c.charged.Add(1)
+	}
+}
+
+// recordChanged takes back the charge for a copy that is one no longer.
+func (c *cache) recordChanged(f File, r ledger.Record) {
+	if c.charged.Load() == 0 {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if old, charged := c.charges[f]; charged && (!r.Cached() || r.Version != old.version) {
+		delete(c.charges, f)
+		old.budget.bytes -= old.size
+		c.charged.Add(-1)
+		c.dropIfUnused(old.budget)
+	}
+}
+
+// Pin keeps a file from eviction while a program is about to open it. The zero
+// Pin keeps nothing.
+type Pin struct{ file File }
+
+// Set pins a file for a program with a capacity of its own, or zero, unless
+// another is pinned already.
+func (p *Pin) Set(f File, capacity int64) {
+	c := &f.Dir.store.cache
+	if p.file.Dir != nil || capacity == 0 && c.whole.capacity == 0 && c.charged.Load() == 0 {
+		return
+	}
+	p.file = f
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.pins[f]++
+}
+
+// Clear undoes Set, and evicts if the file had kept the cache over a capacity.
+func (p *Pin) Clear() {
+	f := p.file
+	if f.Dir == nil {
+		return
+	}
+	p.file = File{}
+	c := &f.Dir.store.cache
+	c.mu.Lock()
+	c.pins[f]--
+	if c.pins[f] == 0 {
+		delete(c.pins, f)
+	}
+	own := c.charges[f].budget
+	c.mu.Unlock()
+	for _, b := range []*budget{own, &c.whole} {
+		if b != nil && b.capacity > 0 && c.used(b) > b.capacity {
+			c.reserve(b, 0)
+		}
+	}
+}
+
+// Touch notes that a copy has been used.
+func (f File) Touch() {
+	use := f.Dir.store.cache.uses.Add(1)
+	f.Dir.table.Amend(f.Name, func(r *ledger.Record) {
+		if r.Cached() && !r.HasDraft() {
+			r.Holder = use
+		}
+	})
+}
+
+func (c *cache) used(b *budget) int64 {
+	if b == &c.whole {
+		return c.store.CachedBytes()
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return b.bytes
+}
+
+// reserve makes room for size more bytes, or gives it back if size is negative.
+func (c *cache) reserve(b *budget, size int64) {
+	c.evicting.Lock()
+	defer c.evicting.Unlock()
+	b.reserved += size
+	if size >= 0 {
+		c.evict(c.used(b)+b.reserved-b.capacity, &b.victims, func() []victim { return c.copiesIn(b) })
+	}
+}
+
+// evict removes victims until it has freed enough. When it runs out of them,
+// it looks once for more.
+func (c *cache) evict(enough int64, victims *[]victim, look func() []victim) (freed int64) {
+	for looked := false; freed < enough && (len(*victims) > 0 || !looked); {
+		if len(*victims) == 0 {
+			*victims, looked = look(), true
+			slices.SortFunc(*victims, func(a, b victim) int { return cmp.Compare(b.used, a.used) })
+			continue
+		}
+		last := len(*victims) - 1
+		freed += c.remove((*victims)[last])
+		*victims = (*victims)[:last]
+	}
+	return freed
+}
+
+func (c *cache) copiesIn(b *budget) (victims []victim) {
+	if b == &c.whole {
+		return copiesOf(c.store.Dirs())
+	}
+	c.mu.Lock()
+	for f, charge := range c.charges {
+		if charge.budget == b {
+			victims = append(victims, victim{dir: f.Dir, name: f.Name})
+		}
+	}
+	c.mu.Unlock()
+	for i, v := range victims {
+		victims[i].used = v.dir.table.Get(v.name).Holder
+	}
+	return victims
+}
+
+func copiesOf(dirs []*Dir) (victims []victim) {
+	for _, d := range dirs {
+		d.table.Select(func(name string, r *ledger.Record) bool {
+			if r.Cached() && r.Size > 0 {
+				victims = append(victims, victim{d, name, r.Holder})
+			}
+			return false
+		})
+	}
+	return victims
+}
+
+// remove evicts a copy, unless it has been used since it was chosen, and
+// returns the room that this makes.
+func (c *cache) remove(v victim) int64 {
+	l := v.dir.File(v.name).Lock()
+	defer l.Unlock()
+	c.mu.Lock()
+	pinned := c.pins[l.File] > 0
+	c.mu.Unlock()
+	r := l.Record()
+	if pinned || !r.Cached() || r.Holder != v.used || l.Draft() != nil {
+		return 0
+	}
+	switch stamp, err := disk.Lstat(l.Path); {
+	case err != nil && !failure.IsAbsent(err):
+		return 0
+	case err != nil && r.State == ledger.Copy:
+		// A program may be about to report its rename, which withdraws the version.
+		l.putOrLog(ledger.Record{State: r.State, Version: r.Version})
+	case !r.Matches(stamp):
+		// It has become the user's own.
+		l.putOrLog(ledger.Record{Version: r.Version, Flags: r.Flags & ledger.Edited})
+	case r.Flags&ledger.Edited != 0 && disk.HasWriter(l.Path) || disk.Remove(l.Path) != nil:
+		return 0
+	default:
+		l.putOrLog(ledger.Record{})
+		c.store.Metrics.Evictions.Add(1)
+	}
+	return r.Size
+}
+
+// WithRoom runs bring, which puts size bytes under the name, within the
+// service's capacity and a program's own. If the disk fills, it evicts and tries again.
+func (f File) WithRoom(size, capacity int64, bring func() error) error {
+	c := &f.Dir.store.cache
+	own := c.useBudget(capacity)
+	if own != nil {
+		defer c.doneWith(own)
+	}
+	for _, b := range [...]*budget{own, &c.whole} {
+		if b == nil || b.capacity == 0 {
+			continue
+		}
+		if size > b.capacity {
+			return failure.New(unix.ENOSPC, "its %d bytes exceed the capacity of %d: raise --capacity or DYAD_CACHE_CAPACITY, or read it in ranges", size, b.capacity)
+		}
+		c.reserve(b, size)
+		defer c.reserve(b, -size)
+	}
+	err := bring()
+	for (errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT)) && c.freeDisk(f.Dir, size) {
+		err = bring()
+	}
+	if err == nil && own != nil {
+		c.charge(f, own)
+	}
+	return err
+}
+
+// freeDisk evicts from the file system of a directory, if that can make room.
+func (c *cache) freeDisk(d *Dir, size int64) bool {
+	var root unix.Stat_t
+	free, err := d.FreeBytes()
+	if err != nil || unix.Stat(d.Root, &root) != nil {
+		return false
+	}
+	short := size - free
+	c.evicting.Lock()
+	defer c.evicting.Unlock()
+	if short > c.store.CachedBytes() {
+		return false
+	}
+	// Other writers, or a quota, may be what left too little.
+	if short <= 0 {
+		short = size
+	}
+	return c.evict(max(short, 1), new([]victim), func() []victim {
+		return copiesOf(slices.DeleteFunc(c.store.Dirs(), func(other *Dir) bool {
+			var st unix.Stat_t
+			return unix.Stat(other.Root, &st) != nil || st.Dev != root.Dev
+		}))
+	}) > 0
+}
+
+// FreeBytes is the room on the directory's file system.
+func (d *Dir) FreeBytes() (int64, error) {
+	var fs unix.Statfs_t
+	err := unix.Statfs(d.Root, &fs)
+	return int64(fs.Bavail) * fs.Bsize, err
+}

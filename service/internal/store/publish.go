@@ -1,0 +1,217 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"dyad/internal/checksum"
+	"dyad/internal/disk"
+	"dyad/internal/failure"
+	"dyad/internal/ledger"
+	"dyad/internal/mirror"
+	"dyad/internal/request"
+	"dyad/internal/settings"
+)
+
+// QuickSum is the most that may be summed under a name's lock.
+const QuickSum = 128 << 10
+
+// Content is an open file on its way to being published.
+type Content struct {
+	FD    int
+	Stamp disk.Stamp
+	// Unverified says that the bytes could change and leave the Stamp as it is.
+	Unverified bool
+	// Flush has the file written to its disk first.
+	Flush bool
+	// Rewritten makes this node the owner even if the bytes are those of its copy.
+	Rewritten bool
+
+	began  time.Time
+	sum    uint64
+	summed bool
+}
+
+// Reuse takes the checksum from the file's record under a former name or mode,
+// if the file is still the same.
+func (c *Content) Reuse(earlier ledger.Record) {
+	if earlier.Flags&(ledger.Summed|ledger.Unverified) == ledger.Summed && c.Stamp.SameBytes(earlier.Stamp()) {
+		c.sum, c.summed = earlier.Sum, true
+	}
+}
+
+// IsQuick reports whether Prepare may run under a name's lock.
+func (s *Store) IsQuick(c *Content) bool {
+	return !c.Flush && (c.summed || s.NoChecksum || c.Stamp.Size <= QuickSum)
+}
+
+// Prepare flushes and sums a file, and marks progress meanwhile. It returns
+// failure.ErrOutdated if the file changes.
+func (s *Store) Prepare(ctx context.Context, c *Content, progress *request.Progress) error {
+	c.began = time.Now()
+	if c.Flush {
+		if err := unix.Fsync(c.FD); err != nil {
+			return failure.Disk("sync it", err)
+		}
+		progress.Mark()
+		s.Metrics.FilesFlushed.Add(1)
+	}
+	if c.summed || s.NoChecksum {
+		return nil
+	}
+	sum, err := checksum.File(ctx, c.FD, c.Stamp.Size, progress.Mark)
+	switch now, _ := disk.Fstat(c.FD); {
+	case now != c.Stamp:
+		return failure.ErrOutdated
+	case err != nil && ctx.Err() != nil:
+		return failure.Interrupted(ctx, "reading it to publish it makes no progress")
+	case err != nil:
+		return failure.Disk("read it to publish it", err)
+	}
+	c.sum, c.summed = sum, true
+	return nil
+}
+
+// Publish makes a file that has been prepared the name's newest version, unless
+// it is that already. The caller commits the Space.
+func (l Locked) Publish(c *Content) error {
+	r := ledger.Record{State: ledger.Original}
+	r.SetStamp(c.Stamp)
+	if c.summed {
+		r.Sum, r.Flags = c.sum, ledger.Summed
+	}
+	if c.Unverified {
+		r.Flags |= ledger.Unverified
+	}
+	old := l.Record()
+	same := old.State != ledger.Unpublished && old.Matches(c.Stamp) && r.Flags&old.Flags&ledger.Summed != 0 && r.Sum == old.Sum
+	if same && (old.State == ledger.Original || !c.Rewritten) {
+		if old.Flags&ledger.Unverified != 0 && !c.Unverified {
+			old.Flags &^= ledger.Unverified
+			l.putOrLog(old)
+		}
+		return nil
+	}
+	err := l.addVersion(r)
+	l.Dir.store.Metrics.PublishTime.Observe(time.Since(c.began).Seconds())
+	return err
+}
+
+// addVersion gives a record its version, and queues its entry once the ledger has it.
+func (l Locked) addVersion(r ledger.Record) error {
+	s, sp, old := l.Dir.store, l.Dir.Space, l.Record().Version
+	r.Version = s.NewVersion(max(old, sp.Newest(l.Name)))
+	e, err := l.Entry(r)
+	if err == nil {
+		err = l.put(r)
+	}
+	if err != nil {
+		return failure.Disk("publish it", err)
+	}
+	l.retire(old)
+	sp.Queue(e)
+	s.Metrics.FilesPublished.Add(1)
+	l.forgetModification()
+	sp.expected.fulfil(l.Name)
+	return nil
+}
+
+// Entry is what the catalog is told of a record that this node owns.
+func (f File) Entry(r ledger.Record) (e mirror.Entry, err error) {
+	stamp := r.Stamp()
+	e = mirror.Entry{Name: f.Name, Owner: f.Dir.store.Node,
+		Item: mirror.Item{Kind: mirror.File, Version: r.Version, Size: r.Size, Mtime: r.Mtime, Sum: r.Sum, Mode: stamp.Permissions()}}
+	if r.Flags&ledger.Summed != 0 {
+		e.Flags |= mirror.Summed
+	}
+	if r.State == ledger.Loaded {
+		e.Flags |= mirror.FromOrigin
+	}
+	if stamp.IsLink() {
+		e.Kind = mirror.Link
+		e.Text, _, err = f.LinkTarget()
+	}
+	return e, err
+}
+
+// LinkTarget reads a link, and makes an absolute target in this directory
+// relative, since other nodes have the directory elsewhere.
+func (f File) LinkTarget() (target string, inside bool, err error) {
+	if target, err = disk.Readlink(f.Path); err != nil {
+		return "", false, err
+	}
+	if filepath.IsAbs(target) {
+		// A target that cannot be followed is not known to stay inside.
+		resolved, _ := settings.FollowLinks(target, true)
+		if _, ok := settings.Below(f.Dir.Root, resolved); ok {
+			target, err = filepath.Rel(filepath.Dir(f.Path), resolved)
+		}
+	}
+	return target, mirror.LinkStaysInside(f.Name, target), err
+}
+
+// PublishLink publishes a link that stays inside the directory. Any other
+// stays local, and what the name was before is withdrawn.
+func (l Locked) PublishLink() error {
+	stamp, err := disk.Lstat(l.Path)
+	if r := l.Record(); r.State != ledger.Unpublished && r.Matches(stamp) {
+		return l.Mark(0, 0)
+	}
+	inside := false
+	if err == nil {
+		_, inside, err = l.LinkTarget()
+	}
+	switch {
+	case failure.IsAbsent(err), errors.Is(err, unix.EINVAL):
+		// Whoever has removed or replaced it reports that.
+		return nil
+	case err != nil:
+		return failure.Disk("read the link to publish it", err)
+	case !inside:
+		return l.Forget(false)
+	}
+	r := ledger.Record{State: ledger.Original}
+	r.SetStamp(stamp)
+	return l.addVersion(r)
+}
+
+// Forget drops the record of a file that has gone, and withdraws the name if
+// this node owns it, or if evenCopy is set. The caller commits the Space.
+func (l Locked) Forget(evenCopy bool) error {
+	r := l.Record()
+	next := ledger.Record{}
+	if r.State == ledger.Withdrawn {
+		next = ledger.Record{State: r.State, Version: r.Version, Sum: r.Sum}
+	} else if r.State == ledger.Original || evenCopy && r.Version != 0 {
+		next = ledger.Record{State: ledger.Withdrawn, Version: l.Dir.store.NewVersion(r.Version), Sum: r.Version}
+	}
+	if err := l.put(next); err != nil {
+		return failure.Disk("withdraw it", err)
+	}
+	if next.Version != 0 && r.State != ledger.Withdrawn {
+		l.retire(r.Version)
+		l.Dir.Space.queueWithdrawal(l.Name, next.Version, r.Version)
+	}
+	l.forgetModification()
+	return nil
+}
+
+// ForgetRenamed is Forget for a name that was renamed to the path to, unless it
+// has a file again. A copy of the moved version, which a reader may have fetched
+// meanwhile, is removed.
+func (l Locked) ForgetRenamed(to string, withdraw bool) error {
+	stamp, err := disk.Lstat(l.Path)
+	gone := failure.IsAbsent(err)
+	if r := l.Record(); withdraw && r.State == ledger.Copy && r.Matches(stamp) {
+		moved, _ := disk.Lstat(to)
+		gone = moved.Inode != stamp.Inode && moved.Size == stamp.Size && moved.Mtime == stamp.Mtime && disk.Remove(l.Path) == nil
+	}
+	if !gone || l.Draft() != nil {
+		return nil
+	}
+	return l.Forget(withdraw)
+}

@@ -1,0 +1,217 @@
+// Package writers follows the programs that write managed files. It turns what
+// they report, what the kernel says of their processes, and the passing of time
+// into events for package draft, and has the store carry out the effects.
+//
+// A draft is guarded by the lock of its name. Writers.mu comes after that lock,
+// and no other is taken under it.
+package writers
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"dyad/internal/disk"
+	"dyad/internal/failure"
+	"dyad/internal/ledger"
+	"dyad/internal/local"
+	"dyad/internal/proc"
+	"dyad/service/internal/draft"
+	"dyad/service/internal/store"
+)
+
+// Writers holds a node's drafts, and the processes and tasks that write them.
+type Writers struct {
+	store   *store.Store
+	started time.Time
+	// recovered holds drafts between Recover and Resume.
+	recovered []*tracked
+
+	mu        sync.Mutex
+	processes map[int]*process
+	tasks     map[uint64]*task
+}
+
+// New returns Writers that know of none yet.
+func New(s *store.Store) *Writers {
+	return &Writers{store: s, started: time.Now(), processes: map[int]*process{}, tasks: map[uint64]*task{}}
+}
+
+// Program is a writing process and its settings.
+type Program struct {
+	// PID is zero for a process in another pid namespace, which cannot be watched.
+	PID                  int
+	Task                 uint64
+	PublishAtExit, Fsync bool
+}
+
+// Opened makes a program a writer of a file, and reports whether it owes a close.
+func (w *Writers) Opened(ctx context.Context, f store.File, p Program, how draft.How) (bool, error) {
+	l := f.Lock()
+	if earlier := find(l); earlier != nil || l.Record().Version != 0 {
+		l.Unlock()
+		// A quick rerun must not be taken for the partner of a writer that was killed.
+		if earlier != nil && !how.Inherited {
+			w.outliveDying(ctx, earlier)
+		}
+		how.Unsettled = !settle(f, earlier != nil, how.Truncates)
+		l = f.Lock()
+	}
+	defer l.Unlock()
+	if ctx.Err() != nil {
+		return false, failure.Interrupted(ctx, "its last writer is taking long to end")
+	}
+	t := find(l)
+	event := draft.Event{Kind: draft.Opened, PID: p.PID, How: how}
+	if t == nil {
+		t = w.track(l)
+	} else if p.PID > 0 && proc.Dying(p.PID) {
+		// It was killed before this was answered, and so has written nothing.
+		return false, nil
+	} else {
+		event.File = describe(f)
+	}
+	t.fsync = t.fsync || p.Fsync
+	t.earlier, event.Task = ledger.Record{}, w.joinTask(t, p)
+	if err := t.applyNow(l, event); err != nil {
+		_ = t.applyNow(l, draft.Event{Kind: draft.OpenFailed, PID: p.PID, File: describe(f)})
+		return false, err
+	}
+	return true, nil
+}
+
+// settle reports whether a write from now on will show in the file's stamp. It
+// may wait a tick for that, unless the file is to count as changed anyway.
+func settle(f store.File, hasDraft, truncates bool) bool {
+	r := f.Record()
+	stamp := r.Stamp()
+	if hasDraft {
+		stamp, _ = disk.Lstat(f.Path)
+	}
+	if truncates {
+		return stamp.Settled(f.Path)
+	}
+	return stamp.Settle(f.Path)
+}
+
+// OpenFailed takes Opened back.
+func (w *Writers) OpenFailed(ctx context.Context, f store.File, p Program) error {
+	l, t := w.lockOwn(f, p.PID)
+	if t == nil {
+		l.Unlock()
+		return nil
+	}
+	return t.run(ctx, l, draft.Event{Kind: draft.OpenFailed, PID: p.PID, File: describe(l.File)})
+}
+
+// Closed returns once the file is stored, is held, or is found to have other
+// writers. The caller commits the Space.
+func (w *Writers) Closed(ctx context.Context, f store.File, p Program) error {
+	l, t := w.lockOwn(f, p.PID)
+	if t == nil {
+		t = w.track(l)
+	}
+	t.fsync = t.fsync || p.Fsync
+	return t.run(ctx, l, draft.Event{Kind: draft.Closed, PID: p.PID, Task: w.joinTask(t, p), Dying: t.dying(p.PID)})
+}
+
+// GaveUp keeps what a program has written from being published.
+func (w *Writers) GaveUp(f store.File, p Program) {
+	l, t := w.lockOwn(f, p.PID)
+	if t == nil {
+		t = w.track(l)
+	}
+	t.runInBackground(l, draft.Event{Kind: draft.GaveUp, PID: p.PID, File: describe(l.File)})
+}
+
+// lockOwn locks the file that a process means by f, and returns its draft, if
+// any. Another process may have renamed it since this one last looked.
+func (w *Writers) lockOwn(f store.File, pid int) (store.Locked, *tracked) {
+	l := f.Lock()
+	if t := find(l); t != nil {
+		return l, t
+	}
+	l.Unlock()
+	for _, t := range w.draftsOf(pid) {
+		moved := t.lock()
+		if t.formerly == f && t.Includes(pid) {
+			return moved, t
+		}
+		moved.Unlock()
+	}
+	l = f.Lock()
+	return l, find(l)
+}
+
+// PublishByHand takes a program's word that a file is complete, unless another
+// program that DYAD knows of is writing it. The caller commits the Space.
+func (w *Writers) PublishByHand(ctx context.Context, f store.File, p Program) error {
+	fd, _, err := disk.OpenToRead(f.Path)
+	if errors.Is(err, unix.ELOOP) {
+		l := f.Lock()
+		defer l.Unlock()
+		return l.PublishLink()
+	} else if err != nil {
+		return failure.Disk("read it to publish it", err)
+	}
+	defer unix.Close(fd)
+
+	l := f.Lock()
+	t, r := find(l), l.Record()
+	sample, err := disk.Probe(fd)
+	switch {
+	case err != nil:
+		err = failure.Disk("read it to publish it", err)
+	case t != nil && t.OpenWriters() > 0 && sample.Writers == disk.SomeWriter && !t.WrittenBy(store.Reader{PID: p.PID, Task: p.Task}):
+		err = failure.New(unix.EBUSY, "another program is writing it, and publishes it when it closes it")
+	case t == nil && r.Owned() && r.SurelyMatches(sample.Stamp):
+	case p.PublishAtExit && w.runs(p.Task):
+		if t == nil {
+			t = w.track(l)
+		}
+		t.fsync = t.fsync || p.Fsync
+		return t.run(ctx, l, draft.Event{Kind: draft.Approved, PID: p.PID, Task: w.joinTask(t, p), File: probed(f, sample)})
+	default:
+		l.Unlock()
+		return w.publishAsItIs(ctx, f, &store.Content{FD: fd, Stamp: sample.Stamp, Unverified: !sample.Stable(), Flush: p.Fsync})
+	}
+	l.Unlock()
+	return err
+}
+
+func (w *Writers) publishAsItIs(ctx context.Context, f store.File, c *store.Content) error {
+	err := w.prepare(ctx, c)
+	l := f.Lock()
+	defer l.Unlock()
+	if now, _ := disk.Lstat(f.Path); now != c.Stamp || errors.Is(err, failure.ErrOutdated) {
+		return failure.New(unix.EBUSY, "it changed while it was being published: publish it once it is complete")
+	} else if err != nil {
+		return err
+	}
+	if err := l.Publish(c); err != nil {
+		return err
+	}
+	if t := find(l); t != nil {
+		return t.applyNow(l, draft.Event{Kind: draft.PublishedByHand})
+	}
+	f.Dir.Space.Wake(f.Name)
+	return nil
+}
+
+// Unfinished lists the files that will not be published without help.
+func (w *Writers) Unfinished() (all []local.Pending) {
+	for _, d := range w.store.Dirs() {
+		for _, name := range d.DraftNames() {
+			l := d.File(name).Lock()
+			if t := find(l); t != nil && t.Reason() != "" {
+				all = append(all, local.Pending{Path: l.Path, Since: t.failedAt, Reason: t.Reason()})
+			}
+			l.Unlock()
+		}
+		all = append(all, d.Modified()...)
+	}
+	return all
+}
