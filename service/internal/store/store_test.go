@@ -1,0 +1,167 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/rs/zerolog"
+	"golang.org/x/sys/unix"
+
+	"dyad/catalog/embedded"
+	"dyad/dtl"
+	"dyad/dtl/tcp"
+	"dyad/internal/disk"
+	"dyad/internal/mirror"
+	"dyad/internal/request"
+	"dyad/internal/settings"
+	"dyad/service/internal/background"
+	"dyad/service/internal/metrics"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func tempDir(t *testing.T) string {
+	dir, err := settings.RealPath(t.TempDir())
+	must(t, err)
+	return dir
+}
+
+// openIn starts a Store whose ledger and catalog lie in dir.
+func openIn(t *testing.T, dir string) (s *Store, stop func()) {
+	shared, err := embedded.Open(dir, tcp.Backend(), dtl.Config{Log: zerolog.Nop()})
+	must(t, err)
+	s, err = Open(Config{Node: "n", LedgerPath: dir + "/ledger", Catalog: shared, Background: background.New(), Metrics: metrics.New(), Log: zerolog.Nop()})
+	must(t, err)
+	s.Recover()
+	must(t, s.Resume(t.Context()))
+	return s, func() {
+		s.Background.Cancel()
+		s.Background.Wait()
+		s.Close()
+		must(t, shared.Close())
+	}
+}
+
+func use(t *testing.T, s *Store, namespace, root string) *Dir {
+	sp, err := s.Use(namespace)
+	must(t, err)
+	defer sp.Release()
+	return sp.Use(root)
+}
+
+func publish(t *testing.T, f File) {
+	must(t, os.WriteFile(f.Path, []byte("text"), 0o600))
+	fd, stamp, err := disk.OpenToRead(f.Path)
+	must(t, err)
+	defer unix.Close(fd)
+	l, content := f.Lock(), Content{FD: fd, Stamp: stamp}
+	must(t, errors.Join(f.Dir.store.Prepare(t.Context(), &content, new(request.Progress)), l.Publish(&content)))
+	l.Unlock()
+	must(t, f.Dir.Space.Commit(t.Context(), false))
+}
+
+func TestTheLimitOfNamespacesCountsOnlyThoseWithFilesOrPrograms(t *testing.T) {
+	dir := tempDir(t)
+	s, stop := openIn(t, dir)
+	defer stop()
+	s.maxSpaces = 3
+	for i := range 20 {
+		use(t, s, fmt.Sprint("empty", i), dir).Release()
+	}
+	use(t, s, "in use", dir)
+	f := use(t, s, "with a file", dir).File("f")
+	publish(t, f)
+	f.Dir.Release()
+	if _, err := s.Use("one more"); !errors.Is(err, unix.ENOSPC) {
+		t.Fatalf("past the limit: %v", err)
+	}
+	must(t, errors.Join(os.Remove(f.Path), f.ForgetIfGone(), f.Dir.Space.Commit(t.Context(), false), f.Dir.Space.Refresh(t.Context())))
+	use(t, s, "one more", dir)
+}
+
+func TestANameIsLookedForInFewDirectories(t *testing.T) {
+	dir := tempDir(t)
+	s, stop := openIn(t, dir)
+	for i := range 50 {
+		root := fmt.Sprint(dir, "/", i)
+		must(t, os.Mkdir(root, 0o700))
+		publish(t, use(t, s, "test", root).File(fmt.Sprint("f", i)))
+	}
+	stop()
+	s, stop = openIn(t, dir)
+	defer stop()
+	for i := range 50 {
+		name, found := fmt.Sprint("f", i), 0
+		dirs := s.Find("test").DirsWith(name)
+		for _, d := range dirs {
+			if d.File(name).Record().Version != 0 {
+				found++
+			}
+		}
+		if found != 1 || len(dirs) > scannedDirs+1 {
+			t.Errorf("%s is in %d of %d directories", name, found, len(dirs))
+		}
+	}
+}
+
+func TestVersionsGrowAcrossARestartWhateverTheClockSays(t *testing.T) {
+	dir := tempDir(t)
+	s, stop := openIn(t, dir)
+	s.NewVersion(1 << 62)
+	f := use(t, s, "test", dir).File("f")
+	publish(t, f)
+	stop()
+	s, stop = openIn(t, dir)
+	defer stop()
+	if before, now := f.Record().Version, s.NewVersion(0); now <= before {
+		t.Errorf("version %d follows %d", now, before)
+	}
+}
+
+func TestAPartialFetchOutlivesTheService(t *testing.T) {
+	dir := tempDir(t)
+	e := mirror.Entry{Name: "f", Item: mirror.Item{Kind: mirror.File, Version: 5, Size: resumableFrom, Mode: 0o600}}
+	stage := func(s *Store) *Stage {
+		transfer, _ := use(t, s, "test", dir).File("f").BeginTransfer(e.Version)
+		stage, err := transfer.Stage(t.Context(), e)
+		must(t, err)
+		return stage
+	}
+	s, stop := openIn(t, dir)
+	first := stage(s)
+	must(t, first.WriteAt(make([]byte, checkpointEvery), 0))
+	first.Target().OnArrival(0, checkpointEvery)
+	stop()
+	s, stop = openIn(t, dir)
+	defer stop()
+	second := stage(s)
+	defer second.Close()
+	if have := second.Target().Have; have != checkpointEvery {
+		t.Errorf("the fetch resumes at %d", have)
+	}
+}
+
+func TestRefreshWaitsOnlyForFilesThatWereHandedOverBeforeIt(t *testing.T) {
+	s, stop := openIn(t, tempDir(t))
+	defer stop()
+	sp, err := s.Use("test")
+	must(t, err)
+	first := mirror.Entry{Name: "f", Owner: "n", Item: mirror.Item{Kind: mirror.File, Version: 1}}
+	sp.NoteEarly(first)
+	waitedFor := sp.earlyFiles()
+	if sp.hasAll(waitedFor) {
+		t.Error("the mirror has a file that nobody has published")
+	}
+	sp.NoteEarly(mirror.Entry{Name: "g", Owner: "n", Item: mirror.Item{Kind: mirror.File, Version: 2}})
+	must(t, errors.Join(sp.Flush(t.Context(), sp.Queue(first)), sp.Sync(t.Context())))
+	if !sp.hasAll(waitedFor) {
+		t.Error("a later file prolongs the wait")
+	}
+}
