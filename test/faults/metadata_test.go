@@ -1,0 +1,73 @@
+package faults
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"dyad/test/harness"
+)
+
+// Root can read a file of any mode, so the services here run as another user.
+func TestAFileThatWasUnreadableForAWhileIsServedAgain(t *testing.T) {
+	t.Parallel()
+	asNobody := harness.AsNobody(t)
+	dyad := harness.PublicTree(t) + "/bin/dyad"
+	g := harness.New(t, harness.Options{Configure: func(n *harness.Node) { n.Prefix = asNobody }})
+	harness.Command(t, "chown", "-R", fmt.Sprint(harness.Nobody), g.Dir).OK()
+	a, b := g.Nodes[0], g.Nodes[1]
+	run := func(n *harness.Node, script string) *harness.Cmd {
+		return n.Command(dyad, "run", "--", "sh", "-ec", script, n.Producer+"/f").With("DYAD_TIMEOUT=10")
+	}
+	for _, n := range g.Nodes {
+		n.Command(dyad, "start", n.Producer).OK()
+	}
+	run(a, `echo text > "$0"`).OK()
+	// This may report that the service cannot read the file, but the mode must change.
+	run(a, `chmod 000 "$0"`).Run()
+	a.Command("stat", "-c", "%a", a.Producer+"/f").Start().Prints("0\n")
+	run(a, `chmod 644 "$0"`).OK()
+	for _, n := range []*harness.Node{b, a} {
+		run(n, `cat "$0"; stat -c %a "$0"`).Start().Prints("text\n644\n")
+	}
+}
+
+// coarseDisk covers a directory with ext4, whose small inodes keep times in whole seconds.
+func coarseDisk(t *testing.T, dir string) {
+	harness.NeedLoopDevice(t)
+	image := filepath.Join(t.TempDir(), "image")
+	harness.Command(t, harness.NeedProgram(t, "/sbin/mkfs.ext4"), "-q", "-I", "128", image, "16M").OK()
+	harness.Command(t, "mount", "-o", "loop", image, dir).OK()
+	t.Cleanup(func() { _ = unix.Unmount(dir, unix.MNT_DETACH) })
+	must(t, os.Chmod(dir, 0o700))
+	var stat unix.Stat_t
+	must(t, unix.Stat(dir, &stat))
+	if stat.Ctim.Nsec != 0 {
+		t.Fatalf("the file system keeps fine times: %v", stat.Ctim)
+	}
+}
+
+func TestARewriteWithinOneTickOfCoarseFileTimesIsPublished(t *testing.T) {
+	t.Parallel()
+	harness.EachCatalog(t, func(t *testing.T, catalog harness.Catalog) {
+		g := harness.New(t, harness.Options{Catalog: catalog})
+		a, b := g.Nodes[0], g.Nodes[1]
+		coarseDisk(t, a.Producer)
+		a.Start()
+		b.Start()
+		// A round is short, so most lie within one second.
+		for round := range 5 {
+			copied, unread := fmt.Sprint("copied", round), fmt.Sprint("unread", round)
+			writeInPlace := func(text string) {
+				a.Preloaded("sh", "-ec", `for name; do printf "$0" 1<> "$name"; done`, text, copied, unread).In(a.Producer).OK()
+			}
+			writeInPlace("AAAA")
+			b.Preloaded("cat", copied).In(b.Consumer).Start().Prints("AAAA")
+			writeInPlace("BBBB")
+			b.Preloaded("cat", copied, unread).In(b.Consumer).Start().Prints("BBBBBBBB")
+		}
+	})
+}
