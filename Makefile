@@ -92,7 +92,17 @@ test-long: all
 # test/ drives built programs, in which the race detector sees nothing. Of the
 # spinning variants, which cannot overlap, one for each library is enough.
 test-race: all
-	$(GO_TEST) -p 1 -race -short -skip 'TestSuite/(pull|tcp-push)-spin' $$($(PACKAGES) | grep -v '^dyad/test/')
+	$(GO_TEST) -p 1 -race -short -skip 'TestSuite/(pull|tcp-push)-spin' $$($(PACKAGES) | grep -Ev '^dyad/(test|service|client)(/|$$)')
+	$(call test_coverage,service)
+	$(call test_coverage,client)
+
+# A directory's own tests must reach this percentage of its statements.
+LEAST_COVERAGE := 80
+define test_coverage
+	$(GO_TEST) -p 1 -race -short -coverpkg ./$(1)/... -coverprofile '$(BUILD)/obj/$(1).cover' ./$(1)/...
+	@$(GO) tool cover -func '$(BUILD)/obj/$(1).cover' | awk '$$1 == "total:" { total = $$NF + 0 } \
+		END { print "$(1): " total "% of statements are covered, and $(LEAST_COVERAGE)% must be"; exit total < $(LEAST_COVERAGE) }'
+endef
 
 # The chaos test, against a tree of its own whose programs do have the detector.
 test-race-chaos: TEST_TREE = $(BUILD)/obj/race
