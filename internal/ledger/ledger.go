@@ -21,8 +21,10 @@ import (
 	"dyad/internal/wire"
 )
 
-// format is the version of the file, which its first record states.
-const format = 1
+// format is the version of the file, which its first record states. Version 2
+// adds a Held record without a Holder, and notes on a file's writers; a file of
+// version 1 reads the same.
+const format = 2
 
 // The kinds of record in the file.
 const (
@@ -69,8 +71,8 @@ func (l *Ledger) replay(record []byte) error {
 	in := wire.NewReader(record)
 	switch kind := in.Byte(); kind {
 	case kindFormat:
-		if version := in.Number(); version != format {
-			return fmt.Errorf("it is of format %d, and this release reads %d: use the release that wrote it", version, format)
+		if version := in.Number(); version < 1 || version > format {
+			return fmt.Errorf("it is of format %d, and this release reads up to %d: use the release that wrote it", version, format)
 		}
 	case kindNote:
 		if key, value := in.Text(), in.Text(); in.Err() == nil {
