@@ -42,13 +42,17 @@ func (r Ranges) ReadAt(ctx context.Context, p []byte, offset int64) error {
 // ReadRange fills p, of any size, over one link, and verifies each piece. It
 // returns a peer.Refusal if the node does not serve that version now.
 func ReadRange(ctx context.Context, link peer.Link, req peer.Request, p []byte) error {
-	if len(p) <= peer.MaxRange {
-		status, err := link.Read(ctx, req, p)
-		if err == nil && status != peer.OK {
-			return peer.Refusal{Answer: peer.Answer{Head: peer.Head{Status: status}}}
-		}
-		return err
+	if len(p) > peer.MaxRange {
+		return readPieces(ctx, link, req, p)
 	}
+	status, err := link.Read(ctx, req, p)
+	if err == nil && status != peer.OK {
+		return peer.Refusal{Answer: peer.Answer{Head: peer.Head{Status: status}}}
+	}
+	return err
+}
+
+func readPieces(ctx context.Context, link peer.Link, req peer.Request, p []byte) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(piecesInFlight)
 	for len(p) > 0 && ctx.Err() == nil {

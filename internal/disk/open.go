@@ -44,9 +44,12 @@ func openStepwise(path string, flags int) (int, error) {
 	return dir, err
 }
 
-// OpenToRead opens a file and describes it. It does not block on a FIFO.
+// ReadOnly are the flags that open a file to read, and do not block on a FIFO.
+const ReadOnly = unix.O_RDONLY | unix.O_NONBLOCK | unix.O_NOCTTY
+
+// OpenToRead opens a file with ReadOnly, and describes it.
 func OpenToRead(path string) (int, Stamp, error) {
-	fd, err := Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
+	fd, err := Open(path, ReadOnly)
 	if err != nil {
 		return -1, Stamp{}, err
 	}

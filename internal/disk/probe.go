@@ -2,6 +2,8 @@ package disk
 
 import (
 	"errors"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -36,23 +38,55 @@ func (s Sample) Stable() bool { return s.Writers == NoWriter && s.Settled }
 // that has no writer.
 func Probe(fd int) (Sample, error) {
 	_, leaseErr := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK)
-	stamp, err := Fstat(fd)
+	var st unix.Stat_t
+	stamp, err := stampOf(&st, unix.Fstat(fd, &st))
 	if leaseErr == nil {
 		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_UNLCK)
 	}
-	var fs unix.Statfs_t
-	fsErr := unix.Fstatfs(fd, &fs)
-	s := Sample{Stamp: stamp, Settled: stamp.settled(func(into *unix.Statfs_t) error { *into = fs; return fsErr })}
+	now := time.Now()
+	fs := fileSystemOf(fd, st.Dev, now)
+	s := Sample{Stamp: stamp, Settled: stamp.settled(now, func() fileSystem { return fs })}
 	switch {
-	case leaseErr == nil && (fsErr != nil || fs.Type == unix.OVERLAYFS_SUPER_MAGIC):
+	case leaseErr == nil && (fs == unknownFileSystem || fs == unix.OVERLAYFS_SUPER_MAGIC):
 		s.Writers = NoDescriptor
 	case leaseErr == nil:
 		s.Writers = NoWriter
-	case errors.Is(leaseErr, unix.EAGAIN) && fsErr == nil &&
-		fs.Type != unix.NFS_SUPER_MAGIC && fs.Type != unix.SMB2_SUPER_MAGIC && fs.Type != unix.CIFS_SUPER_MAGIC:
+	case errors.Is(leaseErr, unix.EAGAIN) && fs != unknownFileSystem &&
+		fs != unix.NFS_SUPER_MAGIC && fs != unix.SMB2_SUPER_MAGIC && fs != unix.CIFS_SUPER_MAGIC:
 		s.Writers = SomeWriter
 	}
 	return s, err
+}
+
+// fileSystem is the type that statfs reports.
+type fileSystem int64
+
+const (
+	unknownFileSystem fileSystem = 0
+	// deviceMemory is short, since a new mount may get an old one's device number.
+	deviceMemory = 100 * time.Millisecond
+)
+
+type knownDevice struct {
+	device uint64
+	fs     fileSystem
+	seen   time.Time
+}
+
+// lastDevice saves a statfs for each file, which on a network file system is a
+// call to its server.
+var lastDevice atomic.Pointer[knownDevice]
+
+func fileSystemOf(fd int, device uint64, now time.Time) fileSystem {
+	if last := lastDevice.Load(); last != nil && last.device == device && now.Sub(last.seen) < deviceMemory {
+		return last.fs
+	}
+	var fs unix.Statfs_t
+	if unix.Fstatfs(fd, &fs) != nil {
+		return unknownFileSystem
+	}
+	lastDevice.Store(&knownDevice{device, fileSystem(fs.Type), now})
+	return fileSystem(fs.Type)
 }
 
 // HasWriter reports whether the file at path is known to be open for writing.

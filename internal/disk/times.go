@@ -30,8 +30,8 @@ var kernelHasFineTimes = sync.OnceValue(func() bool {
 })
 
 // hasFineTimes reports whether a change that follows a stat gets a time of its own.
-func hasFineTimes(fs *unix.Statfs_t) bool {
-	switch fs.Type {
+func (fs fileSystem) hasFineTimes() bool {
+	switch fs {
 	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.TMPFS_MAGIC:
 		return kernelHasFineTimes()
 	}
@@ -47,8 +47,8 @@ func (s Stamp) Coarse() bool { return s.Exists() && s.changeTime()%int64(time.Se
 
 // settled takes the file system that the file is on, which is needed only for
 // a file that has just changed.
-func (s Stamp) settled(statfs func(*unix.Statfs_t) error) bool {
-	age := time.Duration(time.Now().UnixNano() - s.changeTime())
+func (s Stamp) settled(now time.Time, fs func() fileSystem) bool {
+	age := time.Duration(now.UnixNano() - s.changeTime())
 	switch {
 	case s.Coarse():
 		return age > coarseGrain+longestTick
@@ -57,15 +57,17 @@ func (s Stamp) settled(statfs func(*unix.Statfs_t) error) bool {
 	case s.changeTime()%int64(10*time.Millisecond) == 0:
 		return false
 	}
-	var fs unix.Statfs_t
 	var tick unix.Timespec
-	return statfs(&fs) == nil && hasFineTimes(&fs) ||
-		unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &tick) == nil && tick.Nano() > s.changeTime()
+	return fs().hasFineTimes() || unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &tick) == nil && tick.Nano() > s.changeTime()
 }
 
 // Settled reports whether any change to the file at path would show in its Stamp.
 func (s Stamp) Settled(path string) bool {
-	return s.settled(func(fs *unix.Statfs_t) error { return unix.Statfs(path, fs) })
+	return s.settled(time.Now(), func() fileSystem {
+		var fs unix.Statfs_t
+		_ = unix.Statfs(path, &fs)
+		return fileSystem(fs.Type)
+	})
 }
 
 // Settle is Settled, but waits if that takes no more than a few ticks.

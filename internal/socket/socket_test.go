@@ -178,10 +178,10 @@ func TestDescriptorTravelsWithItsMessage(t *testing.T) {
 		if !a.local {
 			return
 		}
-		must(t, a.WriteWithFile(t.Context(), []byte("ghost"), unix.Stdin))
+		must(t, a.WriteWithFile(t.Context(), []byte("frame"), unix.Stdin))
 		message, control := make([]byte, 16), make([]byte, unix.CmsgSpace(4))
 		n, size, _, _, err := unix.Recvmsg(b.fd, message, control, 0)
-		if err != nil || string(message[:n]) != "ghost" || size != len(control) {
+		if err != nil || string(message[:n]) != "frame" || size != len(control) {
 			t.Errorf("got %q and %d bytes of control: %v", message[:max(n, 0)], size, err)
 		}
 	})

@@ -133,7 +133,7 @@ type Draft struct {
 
 // Step applies an event at a time of a clock that nobody sets, and appends what
 // is to be done, in order, to effects.
-func (d *Draft) Step(now time.Duration, e Event, effects []Effect) []Effect {
+func (d *Draft) Step(now time.Duration, e *Event, effects []Effect) []Effect {
 	if d.state == Done {
 		return effects
 	}

@@ -125,7 +125,7 @@ func (d *Draft) recordWriters() {
 const failedEarlier = "its writer failed before the service restarted"
 
 // recover publishes nothing. That takes a later Tick, or a writer's close.
-func (d *Draft) recover(e Event) {
+func (d *Draft) recover(e *Event) {
 	d.mark, d.backdated, d.coarse = e.Mark, true, e.File.Coarse
 	switch {
 	case e.Mark.Kind == Begun:
@@ -139,7 +139,7 @@ func (d *Draft) recover(e Event) {
 	}
 }
 
-func (d *Draft) recoverWriters(e Event) {
+func (d *Draft) recoverWriters(e *Event) {
 	d.recovered, d.broken = true, e.Mark.Broken
 	if e.Mark.Closed {
 		d.state, d.task = Closing, e.Task

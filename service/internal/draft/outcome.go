@@ -48,7 +48,7 @@ func (d *Draft) cancelPublishing() {
 	}
 }
 
-func (d *Draft) probed(e Event) {
+func (d *Draft) probed(e *Event) {
 	writers := d.OpenWriters()
 	switch {
 	case e.Err != nil:
@@ -95,7 +95,7 @@ func (d *Draft) leaveToOthers() {
 	d.probeLater()
 }
 
-func (d *Draft) cannotRead(e Event) {
+func (d *Draft) cannotRead(e *Event) {
 	switch {
 	case e.Transient || d.OpenWriters() > 0:
 		// An earlier close may have been answered with success, so this goes on.
@@ -153,7 +153,7 @@ func (d *Draft) hold(state State, f File) {
 	d.recordComplete()
 }
 
-func (d *Draft) stored(e Event) {
+func (d *Draft) stored(e *Event) {
 	d.state = Closing
 	switch {
 	case e.Changed:

@@ -136,7 +136,7 @@ func (w *world) send(e Event) {
 	if w.draft == nil {
 		w.draft = new(Draft)
 	}
-	for _, effect := range w.draft.Step(w.now, e, nil) {
+	for _, effect := range w.draft.Step(w.now, &e, nil) {
 		switch effect.Kind {
 		case Record:
 			w.mark = effect.Mark

@@ -7,7 +7,7 @@ import (
 	"slices"
 )
 
-func (d *Draft) opened(e Event) {
+func (d *Draft) opened(e *Event) {
 	w := d.join(e.PID)
 	if w.status != open {
 		*w = writer{pid: e.PID}
@@ -43,7 +43,7 @@ func (d *Draft) opened(e Event) {
 	d.recordWriters()
 }
 
-func (d *Draft) openFailed(e Event) {
+func (d *Draft) openFailed(e *Event) {
 	d.drop(e.PID)
 	switch {
 	case d.OpenWriters() > 0, d.state == Publishing, d.state.held(), d.state == Unfinished:
@@ -58,7 +58,7 @@ func (d *Draft) openFailed(e Event) {
 	}
 }
 
-func (d *Draft) closed(e Event) {
+func (d *Draft) closed(e *Event) {
 	if d.recovered || d.mark.Kind == Unmarked && len(d.writers) == 0 {
 		d.task = e.Task
 	}
@@ -93,14 +93,14 @@ func (d *Draft) close(w *writer, dying []int) {
 	d.check()
 }
 
-func (d *Draft) gaveUp(e Event) {
+func (d *Draft) gaveUp(e *Event) {
 	if w := d.join(e.PID); w.status != gaveUp {
 		w.status = gaveUp
 		d.fail(e.File, fmt.Sprintf("its writer (pid %d) gave it up", e.PID))
 	}
 }
 
-func (d *Draft) ended(e Event) {
+func (d *Draft) ended(e *Event) {
 	found := d.writer(e.PID)
 	if found == nil {
 		return
@@ -128,7 +128,7 @@ func (d *Draft) ended(e Event) {
 	}
 }
 
-func (d *Draft) taskEnded(e Event) {
+func (d *Draft) taskEnded(e *Event) {
 	if d.task.ID != e.Task.ID {
 		return
 	}
@@ -148,7 +148,7 @@ func (d *Draft) closeStands() bool {
 	return d.state == Closing || d.state == Publishing || d.state.held()
 }
 
-func (d *Draft) arrived(e Event) {
+func (d *Draft) arrived(e *Event) {
 	d.task = e.Task
 	d.close(d.join(e.PID), nil)
 }
@@ -164,7 +164,7 @@ func (d *Draft) moved() {
 	}
 }
 
-func (d *Draft) touched(e Event) {
+func (d *Draft) touched(e *Event) {
 	d.backdated = true
 	for _, kept := range []*Stamp{&d.broken, &d.complete} {
 		if kept.Inode == e.File.Stamp.Inode && kept.Size == e.File.Stamp.Size && (kept == &d.broken || d.state.held() || d.state == Publishing) {
@@ -177,7 +177,7 @@ func (d *Draft) touched(e Event) {
 	}
 }
 
-func (d *Draft) approved(e Event) {
+func (d *Draft) approved(e *Event) {
 	if d.state == Spoiled {
 		d.state = Writing
 	}

@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -78,6 +79,9 @@ func openQuery(t target, flags local.Flags) query {
 func (c *Caller) meetsPublished(t target) bool {
 	if e, ok := c.space.Lookup(t.Name); ok && e.Kind == mirror.Link || t.Name == "" || c.space.IsDir(t.Name) {
 		return true
+	}
+	if !strings.Contains(t.Name, "/") {
+		return false
 	}
 	stamp, _ := disk.Lstat(t.Parent().Path)
 	return !stamp.IsDir()

@@ -100,37 +100,39 @@ func (s *Server) sendIfUnchanged(f store.File, r ledger.Record, req *peer.Reques
 	if req.Op == peer.Check {
 		return checkStamp(f, r)
 	}
-	fd, stamp, err := disk.OpenToRead(f.Path)
+	fd, err := disk.Open(f.Path, disk.ReadOnly)
 	if err != nil {
 		return cmp.Or(checkStamp(f, r), err)
 	}
 	head := peer.Head{Status: peer.OK, Length: max(0, min(req.Length, r.Size-req.Offset))}
+	// A file that matches its record after a read did so during it.
 	read := func(p []byte) error {
 		err := disk.ReadAt(fd, p, req.Offset)
-		if now, _ := disk.Fstat(fd); now != stamp || mayHaveChanged(f, f.Record(), req.Op) {
+		if now, _ := disk.Fstat(fd); !r.Matches(now) || !now.IsRegular() || mayHaveChanged(f, f.Record(), req.Op) {
 			return failure.ErrChanging
 		}
 		return err
 	}
 	switch {
-	case !r.Matches(stamp) || !stamp.IsRegular():
-		err = failure.ErrChanging
 	case req.Op == peer.Get && r.Size > fetch.SmallFile:
-		s.sendFile(req, reply, fd, head)
-		return nil
+		// The receiver finds a later change, by the checksum or by asking again.
+		err = read(nil)
 	case head.Length > fetch.SmallFile:
 		// Sending from the file saves a copy, and the sum shows any later change.
-		if head.Sum, err = sumRange(head.Length, read); err == nil {
-			s.sendFile(req, reply, fd, head)
-			return nil
-		}
+		head.Sum, err = sumRange(head.Length, read)
 	default:
 		if err = peer.AppendSummed(reply, head.Length, read); err == nil {
 			s.countServed(req.From, head.Length)
 		}
+		unix.Close(fd)
+		return err
 	}
-	unix.Close(fd)
-	return err
+	if err != nil {
+		unix.Close(fd)
+		return err
+	}
+	s.sendFile(req, reply, fd, head)
+	return nil
 }
 
 func checkStamp(f store.File, r ledger.Record) error {

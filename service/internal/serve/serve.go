@@ -61,8 +61,9 @@ func (s *Server) Handle(ctx context.Context, message []byte, reply *dtl.Reply) e
 		return err
 	}
 	a, err := s.dispatch(ctx, &req, reply)
-	s.store.Log.Debug().Uint64("request", req.ID).Str("peer", req.From).Uint8("op", uint8(req.Op)).
-		Uint8("status", uint8(a.status)).Msg("served")
+	if event := s.store.Log.Debug(); event != nil {
+		event.Uint64("request", req.ID).Str("peer", req.From).Uint8("op", uint8(req.Op)).Uint8("status", uint8(a.status)).Msg("served")
+	}
 	if err == nil && a != sent {
 		reply.Head = peer.AppendText(reply.Head, a.status, a.text)
 	}

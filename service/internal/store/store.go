@@ -5,8 +5,7 @@
 // managed directory in a Space, with its table in the ledger. A [File] is one
 // name in a Dir, and must be [Locked] to be changed.
 //
-// Locks are taken in this order, and only the first two kinds are held across a
-// system call:
+// Locks are taken in this order:
 //
 //  1. cache.evicting
 //  2. the locks of names; of two, first the one whose path sorts first

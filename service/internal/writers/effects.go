@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,6 +16,8 @@ import (
 	"dyad/service/internal/store"
 )
 
+var effectBuffers = sync.Pool{New: func() any { return new([8]draft.Effect) }}
+
 // apply steps the draft, and carries out all effects but a long sum.
 func (t *tracked) apply(l store.Locked, event draft.Event) outcome {
 	if t.State() == draft.Done {
@@ -22,13 +25,13 @@ func (t *tracked) apply(l store.Locked, event draft.Event) outcome {
 	}
 	x := execution{outcome: outcome{tracked: t}, l: l, content: store.Content{FD: -1}}
 	reason, now := t.Reason(), time.Since(t.writers.started)
-	var buffer [6]draft.Effect
+	buffer := effectBuffers.Get().(*[8]draft.Effect)
+	defer effectBuffers.Put(buffer)
 	for more := true; more; {
 		more = false
-		for _, effect := range t.Step(now, event, buffer[:0]) {
-			if next, answers := x.do(effect); answers {
-				event, more = next, true
-			}
+		effects := t.Step(now, &event, buffer[:0])
+		for i := range effects {
+			more = x.do(&effects[i], &event) || more
 		}
 	}
 	x.closeFile()
@@ -48,16 +51,18 @@ type execution struct {
 	content store.Content
 }
 
-// do returns the event that answers the effect, if there is one.
-func (x *execution) do(effect draft.Effect) (next draft.Event, answers bool) {
+// do reports whether an event answers the effect, and puts that in next.
+func (x *execution) do(effect *draft.Effect, next *draft.Event) bool {
 	t, l := x.tracked, x.l
 	switch effect.Kind {
 	case draft.Record:
 		x.fail(t.record(l, effect.Mark))
 	case draft.Probe:
-		return x.probe(), true
+		*next = x.probe()
+		return true
 	case draft.Publish:
-		return x.publish(effect.MustSum), true
+		*next = x.publish(effect.MustSum)
+		return true
 	case draft.CancelPublish:
 		if t.summing != nil {
 			t.summing.cancel()
@@ -80,7 +85,7 @@ func (x *execution) do(effect draft.Effect) (next draft.Event, answers bool) {
 		x.end()
 		x.fail(l.PublishLink())
 	}
-	return next, false
+	return false
 }
 
 func (x *execution) fail(err error) { x.err = cmp.Or(x.err, err) }
@@ -122,7 +127,7 @@ func (x *execution) closeFile() {
 func (x *execution) probe() draft.Event {
 	x.closeFile()
 	event := draft.Event{Kind: draft.Probed}
-	fd, err := disk.Open(x.l.Path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
+	fd, err := disk.Open(x.l.Path, disk.ReadOnly)
 	var sample disk.Sample
 	if err == nil {
 		sample, err = disk.Probe(fd)

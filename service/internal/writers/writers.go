@@ -3,7 +3,7 @@
 // into events for package draft, and has the store carry out the effects.
 //
 // A draft is guarded by the lock of its name. Writers.mu comes after that lock,
-// and no other is taken under it.
+// and no lock of the store is taken under it.
 package writers
 
 import (
