@@ -344,7 +344,7 @@ func (w *world) finishSum() bool {
 		w.send(Event{Kind: Stored, Changed: true})
 		return true
 	}
-	if summed.partial && !(w.published.exists && w.published.content == summed.content) {
+	if summed.partial && (!w.published.exists || w.published.content != summed.content) {
 		w.fault("the work of a failed writer was published")
 	}
 	if w.taskRunning && w.allInTask {

@@ -51,15 +51,15 @@ func (b *blocked) Error() string { return b.reason }
 // await repeats try, whenever the name may have changed, until it is not blocked.
 func (c *Caller) await(ctx context.Context, t target, waits bool, try func() error) error {
 	err := try()
-	why, isBlocked := errors.AsType[*blocked](err)
-	if !isBlocked {
+	if _, isBlocked := errors.AsType[*blocked](err); !isBlocked {
 		return err
 	}
 	w := c.beginWait(t, waits)
 	for {
 		// The first try was before the watch, and may have missed a change.
 		err = try()
-		if why, isBlocked = errors.AsType[*blocked](err); !isBlocked {
+		why, isBlocked := errors.AsType[*blocked](err)
+		if !isBlocked {
 			break
 		}
 		if err = w.prepare(ctx, why); err != nil {
