@@ -5,7 +5,8 @@
 
 static dyad_rc_t publish_link_and_target(struct dyad_client *client, const char *fname)
 {
-    struct dyad_request target = {.call.op = DYAD_OP_PUBLISH, .roles = DYAD_ROLE_PRODUCER};
+    struct dyad_request target = {.call.op = DYAD_OP_PUBLISH, .roles = DYAD_ROLE_PRODUCER,
+                                  .links_as_on_disk = true};
     struct dyad_request link = target;
     link.keep_link = true;
     dyad_rc_t rc = dyad_send_at(client, &target, fname);

@@ -21,7 +21,8 @@ bool dyad_internal_directory(const dyad_ctx_t *ctx, bool producer, char *path)
 
 bool dyad_internal_name(const dyad_ctx_t *ctx, bool producer, const char *fname, char *name)
 {
-    struct dyad_request request = {.roles = producer ? DYAD_ROLE_PRODUCER : DYAD_ROLE_CONSUMER};
+    struct dyad_request request = {.roles = producer ? DYAD_ROLE_PRODUCER : DYAD_ROLE_CONSUMER,
+                                   .links_as_on_disk = true};
     struct dyad_client *client = dyad_ctx_client(ctx);
     bool found = client && fname && dyad_resolve(client, &request, fname) == DYAD_RC_OK;
     if (found)

@@ -56,13 +56,13 @@ struct dyad_request {
     struct dyad_call call;
     unsigned roles; /* of the directories that the path may lie in */
     bool keep_link; /* do not follow a link in the last component */
+    bool links_as_on_disk; /* do not ask the service whether a link is outdated */
     char path[DYAD_PATH_MAX];
 };
 
 /* Resolves fname into request->path. Returns DYAD_RC_UNTRACKED, without
  * reporting it, if that lies outside request->roles. */
-dyad_rc_t dyad_resolve(const struct dyad_client *client, struct dyad_request *request,
-                       const char *fname);
+dyad_rc_t dyad_resolve(struct dyad_client *client, struct dyad_request *request, const char *fname);
 
 /* The part of a resolved path below the directory that holds it. */
 static inline const char *dyad_name_in(const struct dyad_directory *directory, const char *path)

@@ -41,26 +41,6 @@ static const struct dyad_directory *home_of_names(const struct dyad_stub *stub,
     return stub->consumer.length ? &stub->consumer : NULL;
 }
 
-dyad_rc_t dyad_resolve(const struct dyad_client *client, struct dyad_request *request,
-                       const char *fname)
-{
-    if (!fname[0])
-        return dyad_fail_plainly(DYAD_RC_BADFIO, ENOENT, "the empty path");
-    const char *path = fname;
-    char joined[DYAD_PATH_MAX];
-    const struct dyad_directory *home = fname[0] == '/' ? NULL : home_of_names(&client->stub, request);
-    if (home) {
-        if (snprintf(joined, sizeof joined, "%s/%s", home->path, fname) >= (int)sizeof joined)
-            return dyad_fail_plainly(DYAD_RC_BADFIO, ENAMETOOLONG, fname);
-        path = joined;
-    }
-    int error = dyad_stub_resolve(AT_FDCWD, path, !request->keep_link, request->path);
-    if (error)
-        return dyad_fail_plainly(DYAD_RC_BADFIO, error, fname);
-    return dyad_stub_roles(&client->stub, request->path) & request->roles ? DYAD_RC_OK
-                                                                          : DYAD_RC_UNTRACKED;
-}
-
 static dyad_rc_t code_for(int error, enum dyad_op op)
 {
     bool publishing = op == DYAD_OP_PUBLISH || op == DYAD_OP_RELEASE;
@@ -82,6 +62,41 @@ static dyad_rc_t code_for(int error, enum dyad_op op)
     }
 }
 
+static dyad_rc_t report(int error, const struct dyad_call *call, const char *line)
+{
+    dyad_rc_t rc = code_for(error, call->op);
+    return line[0] ? dyad_fail(rc, error, "%s", line) : dyad_fail_plainly(rc, error, call->path);
+}
+
+dyad_rc_t dyad_resolve(struct dyad_client *client, struct dyad_request *request, const char *fname)
+{
+    if (!fname[0])
+        return dyad_fail_plainly(DYAD_RC_BADFIO, ENOENT, "the empty path");
+    const char *path = fname;
+    char joined[DYAD_PATH_MAX];
+    const struct dyad_directory *home = fname[0] == '/' ? NULL : home_of_names(&client->stub, request);
+    if (home) {
+        if (snprintf(joined, sizeof joined, "%s/%s", home->path, fname) >= (int)sizeof joined)
+            return dyad_fail_plainly(DYAD_RC_BADFIO, ENAMETOOLONG, fname);
+        path = joined;
+    }
+    char line[DYAD_ERROR_MAX];
+    line[0] = '\0';
+    struct dyad_call link = {.op = DYAD_OP_STAT, .error = line, .error_capacity = sizeof line};
+    bool follow = !request->keep_link;
+    int error = request->links_as_on_disk
+                    ? dyad_stub_resolve(AT_FDCWD, path, follow, request->path)
+                    : dyad_stub_resolve_current(&client->stub, &link, AT_FDCWD, path, follow, request->path);
+    if (link.path) {
+        request->call.path = link.path;
+        return report(error, &link, line);
+    }
+    if (error)
+        return dyad_fail_plainly(DYAD_RC_BADFIO, error, fname);
+    return dyad_stub_roles(&client->stub, request->path) & request->roles ? DYAD_RC_OK
+                                                                          : DYAD_RC_UNTRACKED;
+}
+
 dyad_rc_t dyad_send(struct dyad_client *client, struct dyad_call *call)
 {
     char line[DYAD_ERROR_MAX];
@@ -90,10 +105,7 @@ dyad_rc_t dyad_send(struct dyad_client *client, struct dyad_call *call)
     call->error_capacity = sizeof line;
     int error = dyad_stub_call(&client->stub, call);
     call->error = NULL;
-    if (error == 0)
-        return DYAD_RC_OK;
-    dyad_rc_t rc = code_for(error, call->op);
-    return line[0] ? dyad_fail(rc, error, "%s", line) : dyad_fail_plainly(rc, error, call->path);
+    return error ? report(error, call, line) : DYAD_RC_OK;
 }
 
 dyad_rc_t dyad_send_at(struct dyad_client *client, struct dyad_request *request, const char *fname)

@@ -37,6 +37,18 @@ static int check_link(void *context, const char *link) {
     return error;
 }
 
+int dyad_stub_resolve_current(struct dyad_stub *stub, struct dyad_call *call, int dirfd, const char *path,
+                              bool follow, char resolved[DYAD_PATH_MAX]) {
+    struct resolution resolution = {stub, call, false};
+    struct dyad_link_check links = {check_link, &resolution};
+    for (int repeats = 0; repeats <= MAX_REPEATS; repeats++) {
+        int error = dyad_path_resolve(dirfd, path, follow, &links, resolved);
+        call->path = resolution.failed ? resolved : NULL;
+        if (error != PATH_CHANGED) return error;
+    }
+    return ELOOP;
+}
+
 int dyad_stub_call_at(struct dyad_stub *stub, struct dyad_call *call, int dirfd, const char *path,
                       bool follow, char resolved[DYAD_PATH_MAX]) {
     enum { NEVER_WAITS = DYAD_FLAG_NO_WAIT | DYAD_FLAG_TRUNCATE | DYAD_FLAG_EXCLUSIVE };

@@ -113,6 +113,11 @@ struct dyad_call {
  * service's own. */
 int dyad_stub_call(struct dyad_stub *stub, struct dyad_call *call);
 
+/* dyad_stub_resolve, with each managed link brought up to date before it is followed.
+ * If the service refuses one, call->path names it, and call->error says why. */
+int dyad_stub_resolve_current(struct dyad_stub *stub, struct dyad_call *call, int dirfd, const char *path,
+                              bool follow, char resolved[DYAD_PATH_MAX]);
+
 /* Resolves path into `resolved` and makes the call on it, again for as long as
  * the service answers AGAIN. If the path is or becomes unmanaged, call->path is
  * NULL, and the result is that of dyad_stub_resolve. */

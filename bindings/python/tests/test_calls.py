@@ -1,4 +1,4 @@
-"""Each test here runs twice: in the process that connected, and in a forked child."""
+"""Most tests here run twice: in the process that connected, and in a forked child."""
 
 import array
 import ctypes
@@ -9,6 +9,7 @@ import os
 import pickle
 import random
 import stat
+import subprocess
 
 import pytest
 
@@ -163,6 +164,31 @@ def test_links_are_followed(pair):
     assert pair.consumer.read_into(pair.into / "b", bytearray(9)) == 5
     pair.consumer.consume(pair.into / "c")
     assert (pair.into / "c").read_bytes() == b"12345"
+
+
+@pytest.mark.parametrize("call", ["stat", "read_into", "consume", "prefetch", "open"])
+@pytest.mark.parametrize(("suffix", "below"), [("/f", ""), ("", "/f")], ids=["file", "directory"])
+def test_an_outdated_link_is_not_followed(group, pair, call, suffix, below):
+    path = f"{pair.into}/latest{below}"
+    producing = {**group.nodes[0].environ, **pair.producing}
+    for step in ("1", "22"):
+        pair.publish(f"{step}/f", step.encode())
+        (pair.out / "new").symlink_to(step + suffix)
+        (pair.out / "new").rename(pair.out / "latest")
+        subprocess.run(["dyad", "publish", pair.out / "latest"], env=producing, check=True)
+        if step == "1":
+            pair.consumer.consume(path)
+    if call == "stat":
+        assert pair.consumer.stat(path).size == 2
+    elif call == "read_into":
+        assert pair.consumer.read_into(path, bytearray(9)) == 2
+    else:
+        if call == "consume":
+            pair.consumer.consume(path)
+        elif call == "prefetch":
+            pair.consumer.prefetch([path], wait=True)
+        with dyad_open(path, dyad_ctx=pair.consumer) if call == "open" else open(path) as file:
+            assert file.read() == "22"
 
 
 @before_and_after_fork
