@@ -26,6 +26,8 @@ type world struct {
 	rerun bool
 	// allInTask says that every process so far belongs to it.
 	allInTask, anyAsked bool
+	// unfinished is the file as it was when last listed so.
+	unfinished Stamp
 	// short makes probes fail for want of descriptors.
 	short bool
 
@@ -70,6 +72,8 @@ type process struct {
 	phase                    phase
 	truncates, inTask, wrote bool
 	inherited                bool
+	// spoils says that it died with its work unfinished.
+	spoils bool
 	// answer is that of its last close.
 	answer string
 }
@@ -140,6 +144,9 @@ func (w *world) send(e Event) {
 		switch effect.Kind {
 		case Record:
 			w.mark = effect.Mark
+			if w.draft.State() == Unfinished {
+				w.unfinished = w.file.stamp
+			}
 		case Probe:
 			defer w.probe()
 		case Publish:
@@ -187,6 +194,10 @@ func (w *world) answer(err error) {
 			w.fault("a close failed though no writer has: %v", err)
 		}
 	}
+	// What a failed writer left is never published, whichever error the last writer hears.
+	if err != nil && (w.file.partial || w.unfinished == w.file.stamp) {
+		w.promise = false
+	}
 	for _, pid := range w.pids(waiting) {
 		p := w.processes[pid]
 		p.phase, p.answer = idle, "ok"
@@ -232,7 +243,8 @@ func (w *world) in(pid int, phases ...phase) *process {
 func (w *world) open(pid int) bool {
 	p := w.in(pid, permitted)
 	if p != nil {
-		p.phase, w.rerun = writing, w.rerun || len(w.pids(dying)) == 0
+		unheard := slices.ContainsFunc(w.pids(dying), func(pid int) bool { return w.processes[pid].spoils })
+		p.phase, w.rerun = writing, w.rerun || !unheard
 		if p.truncates || !w.file.exists {
 			w.change(p, 0)
 		}
@@ -296,7 +308,7 @@ func (w *world) kill(pid int) bool {
 		return false
 	}
 	if p.phase == writing && p.wrote && !p.inherited {
-		w.file.partial, w.rerun = true, false
+		w.file.partial, w.rerun, p.spoils = true, false, true
 	}
 	// A writer that dies before its close is answered takes earlier closes with
 	// it, as does one that left the file to writers that DYAD cannot see.
