@@ -24,7 +24,7 @@ func stepped(t *testing.T, receive func(rma.Inbound)) *fabric {
 	return f
 }
 
-// leaveCall sends a call and does not wait for its answer.
+// leaveCall dials, or once connected sends a call. It waits for neither.
 func leaveCall(from, to *fabric, size int) {
 	ended, cancel := context.WithCancel(context.Background())
 	cancel()
@@ -52,6 +52,7 @@ func TestACallerEndsAtEachStepOfConnecting(t *testing.T) {
 			leaveCall(caller, owner, 1)
 			for range steps {
 				step(caller)
+				leaveCall(caller, owner, 1)
 				step(owner)
 			}
 			caller.destroy()
@@ -61,12 +62,48 @@ func TestACallerEndsAtEachStepOfConnecting(t *testing.T) {
 
 			next := stepped(t, rma.Inbound.Drop)
 			defer next.Close()
-			leaveCall(next, owner, 1)
 			for before, deadline := heard, time.Now().Add(time.Minute); heard == before; step(owner) {
+				leaveCall(next, owner, 1)
 				if step(next); time.Now().After(deadline) {
 					t.Fatal("the owner hears nobody any more")
 				}
 			}
 		})
+	}
+}
+
+// The caller ends with the owner's acknowledgement unread, which resets the
+// socket that UCX would reuse for the owner's own connection.
+func TestDiallingAPeerThatEndedWhileItConnected(t *testing.T) {
+	t.Setenv("UCX_TLS", "tcp")
+	owner, caller := stepped(t, rma.Inbound.Drop), stepped(t, rma.Inbound.Drop)
+	defer owner.Close()
+	leaveCall(caller, owner, 1)
+	for range 5 {
+		step(owner)
+	}
+	caller.destroy()
+	leaveCall(owner, caller, 1)
+	for deadline := time.Now().Add(time.Minute); len(owner.byEndpoint) > 0; step(owner) {
+		if time.Now().After(deadline) {
+			t.Fatal("the owner keeps its link to the dead peer")
+		}
+	}
+}
+
+func TestALinkThatIsGivenUpLingersUntilItIsConnected(t *testing.T) {
+	t.Setenv("UCX_TLS", "tcp")
+	owner, caller := stepped(t, rma.Inbound.Drop), stepped(t, rma.Inbound.Drop)
+	defer owner.Close()
+	defer caller.Close()
+	leaveCall(caller, owner, 1)
+	caller.Forget(owner.addr)
+	if step(caller); len(caller.byEndpoint) != 1 {
+		t.Fatal("the link closed before the owner had answered")
+	}
+	for deadline := time.Now().Add(time.Minute); len(caller.byEndpoint) > 0; step(caller) {
+		if step(owner); time.Now().After(deadline) {
+			t.Fatal("the link lingers on")
+		}
 	}
 }

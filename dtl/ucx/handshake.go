@@ -12,11 +12,11 @@ import (
 	"dyad/dtl/internal/rma"
 )
 
-// On RDMA, two endpoints shake hands before they carry anything. If one closes
-// between sending its request and getting the peer's, UCX answers from a second
-// endpoint, and the peer aborts. So a link that is given up in that time lingers
-// until the handshake ends. Operations wait for the handshake, so that a link
-// that lingers holds none.
+// Two endpoints shake hands before they carry anything, and one that closes
+// halfway can abort the peer. On RDMA, UCX would answer the peer's request from a
+// second endpoint. On TCP, the close would reset a socket that the peer is about
+// to reuse. So a link that is given up in that time lingers until the handshake
+// ends. Operations wait for the handshake, so that a link that lingers holds none.
 
 // maxLinger is UCX's own limit for a peer that does not answer (UCX_UD_TIMEOUT).
 // UCX never ends a handshake whose peer died halfway.

@@ -54,6 +54,9 @@ func (f *fabric) dial(addr string) (*link, error) {
 		return nil, err
 	}
 	serial := f.nextSerial(addr)
+	// UCX reuses a socket that it has accepted from this peer, and aborts if that
+	// was reset unnoticed, as when the peer is killed while it connects.
+	C.worker_progress(f.worker)
 	var ep C.ucp_ep_h
 	if err := explained(func() error { return check("reach the peer", C.worker_connect(f.worker, packed, &ep)) }); err != nil {
 		return nil, f.refusals.note(addr, err)
@@ -61,7 +64,7 @@ func (f *fabric) dial(addr string) (*link, error) {
 	lanes := describeEndpoint(ep)
 	l := &link{addr: addr, ep: ep, serial: serial, tcp: onlyTCP(lanes), sysv: strings.Contains(lanes, ":sysv/")}
 	f.byEndpoint[ep] = l
-	if f.rdma && !l.tcp {
+	if f.rdma || strings.Contains(lanes, ":tcp/") {
 		f.watchHandshake(l)
 	}
 	return l, nil

@@ -135,10 +135,15 @@ void worker_close(worker *w) {
     free_events(w->arriving);
 }
 
-poll_result worker_poll(worker *w) {
-    poll_result result = {0};
+int worker_progress(worker *w) {
     int rounds = 0;
     while (rounds < ROUNDS_PER_POLL && progress(w)) rounds++;
+    return rounds;
+}
+
+poll_result worker_poll(worker *w) {
+    poll_result result = {0};
+    int rounds = worker_progress(w);
     result.moved = rounds > 0;
     if (w->fd >= 0 && rounds < ROUNDS_PER_POLL && ucp_worker_arm(w->ucp) == UCS_OK) {
         /* Go's poller sees edges only, so the descriptor must be quiet now. */
@@ -161,6 +166,9 @@ ucs_status_t worker_connect(worker *w, const void *address, ucp_ep_h *ep) {
 }
 
 void worker_disconnect(worker *w, ucp_ep_h ep) {
+    /* The next endpoint may get this one's address, and must not get its failure. */
+    for (event *queued = w->first; queued; queued = queued->next)
+        if (queued->ep == ep) queued->ep = NULL;
     event *e = new_event(w, EVENT_DONE, 0, 0);
     if (!e) return; /* it goes with the worker */
     ucp_request_param_t param = completing(e);

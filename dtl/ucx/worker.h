@@ -39,6 +39,8 @@ typedef struct {
 
 ucs_status_t worker_open(worker *w, ucp_context_h context, size_t max_message, int sleeps);
 void worker_close(worker *w);
+/* Leaves its events for the next poll, and returns how many rounds had work. */
+int worker_progress(worker *w);
 poll_result worker_poll(worker *w);
 ucs_status_t worker_connect(worker *w, const void *address, ucp_ep_h *ep);
 void worker_disconnect(worker *w, ucp_ep_h ep);
