@@ -4,10 +4,8 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"io"
 	"math/rand/v2"
 	"os"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -19,38 +17,11 @@ import (
 	"dyad/dtl/trust"
 	"dyad/internal/checksum"
 	"dyad/internal/peer"
+	"dyad/internal/peer/peertest"
 	"dyad/internal/request"
 	"dyad/internal/settings"
 	"dyad/internal/wire"
 )
-
-var errCut = errors.New("the rail was cut")
-
-// rail hands requests to a handler, and delivers replies in pieces until its budget is spent.
-type rail struct {
-	dtl.Transport
-	handler dtl.Handler
-	piece   int
-	budget  atomic.Int64
-}
-
-func (r *rail) Fetch(ctx context.Context, _ string, message []byte, dst io.Writer) error {
-	var reply dtl.Reply
-	if err := r.handler(ctx, message, &reply); err != nil {
-		return err
-	}
-	for piece := range slices.Chunk(reply.Head, r.piece) {
-		if r.budget.Add(-int64(len(piece))) < 0 {
-			return errCut
-		}
-		if _, err := dst.Write(piece); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-const unlimited = 1 << 30
 
 func linkTo(piece, budget int, answer func(peer.Request) []byte) peer.Link {
 	key := trust.NewKey([]byte("secret"))
@@ -59,9 +30,7 @@ func linkTo(piece, budget int, answer func(peer.Request) []byte) peer.Link {
 		reply.Head = append(reply.Head, answer(req)...)
 		return err
 	})
-	r := &rail{handler: handler, piece: piece}
-	r.budget.Store(int64(budget))
-	return peer.Link{Transport: r, Key: key}
+	return peer.Link{Transport: peertest.Rail(piece, budget, handler), Key: key}
 }
 
 func saying(reply []byte) func(peer.Request) []byte {
@@ -98,8 +67,8 @@ func TestDownloadOutlastsRailsThatFail(t *testing.T) {
 				route.Links = append(route.Links, linkTo(1+random.IntN(200<<10), random.IntN(size+1), ownerOf(want)))
 			}
 			err := d.from(t.Context(), &route, 0)
-			if errors.Is(err, errCut) {
-				err = d.from(t.Context(), &peer.Route{Links: []peer.Link{linkTo(4097, unlimited, ownerOf(want))}}, 0)
+			if errors.Is(err, peertest.ErrCut) {
+				err = d.from(t.Context(), &peer.Route{Links: []peer.Link{linkTo(4097, peertest.Unlimited, ownerOf(want))}}, 0)
 			}
 			got, _ := os.ReadFile(file.Name())
 			if err != nil || !bytes.Equal(got, want) || d.checksum() != checksum.Bytes(want) || arrived.Load() != int64(size) {
@@ -131,7 +100,7 @@ func TestALargeFileTakesTwoStreamsOnOneTCPRail(t *testing.T) {
 		return ownerOf(want)(req)
 	})
 	// With one stripe left, one stream fails and the other has nothing to do.
-	if again := from(0, ownerOf(want)); !errors.Is(err, errCut) || !errors.Is(again, errCut) {
+	if again := from(0, ownerOf(want)); !errors.Is(err, peertest.ErrCut) || !errors.Is(again, peertest.ErrCut) {
 		t.Fatalf("a cut rail gave %v, then %v", err, again)
 	}
 	err = from(len(want)/2, ownerOf(want))
@@ -143,7 +112,7 @@ func TestALargeFileTakesTwoStreamsOnOneTCPRail(t *testing.T) {
 func TestDownloadEndsOnAnswersThatBringNoBlock(t *testing.T) {
 	from := func(reply []byte) error {
 		d := newDownload(peer.Request{}, int(emptyFile(t).Fd()), 3, new(request.Progress))
-		return d.from(t.Context(), &peer.Route{Links: []peer.Link{linkTo(5, unlimited, saying(reply))}}, 0)
+		return d.from(t.Context(), &peer.Route{Links: []peer.Link{linkTo(5, peertest.Unlimited, saying(reply))}}, 0)
 	}
 	for _, reply := range [][]byte{nil, peer.AppendText(nil, peer.OK, "ab"), peer.AppendText(nil, peer.OK, "abcd"), bytes.TrimSuffix(peer.AppendText(nil, peer.OK, "abc"), []byte("c"))} {
 		if err := from(reply); !errors.Is(err, wire.ErrMalformed) {
