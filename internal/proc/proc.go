@@ -13,6 +13,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"dyad/internal/retry"
 )
 
 // Ending says how a process ended.
@@ -172,10 +174,8 @@ func (h Handle) poll(ctx context.Context) (Ending, error) {
 		if ending, over := zombieEnding(fields); over {
 			return ending, nil
 		}
-		select {
-		case <-ctx.Done():
+		if retry.Sleep(ctx, 50*time.Millisecond) != nil {
 			return Ending{}, ctx.Err()
-		case <-time.After(50 * time.Millisecond):
 		}
 	}
 }

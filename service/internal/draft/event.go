@@ -1,6 +1,10 @@
 package draft
 
-import "time"
+import (
+	"time"
+
+	"dyad/internal/disk"
+)
 
 // EventKind says what has happened. Its comment names the fields that it uses.
 type EventKind uint8
@@ -106,18 +110,6 @@ const (
 	Special
 )
 
-// Writers is what the kernel says of who has the file open for writing.
-type Writers uint8
-
-// The kernel's answers.
-const (
-	WritersUnknown Writers = iota
-	NoWriter
-	// NoDescriptor leaves open whether the file is mapped.
-	NoDescriptor
-	SomeWriter
-)
-
 // File describes the file at the moment of an event.
 type File struct {
 	Type  Type
@@ -129,7 +121,7 @@ type File struct {
 	Coarse bool
 	// Only a probe sets these two. Settled says that any later change will
 	// show in the stamp.
-	Writers Writers
+	Writers disk.Writers
 	Settled bool
 }
 

@@ -5,6 +5,8 @@ package draft
 import (
 	"errors"
 	"time"
+
+	"dyad/internal/disk"
 )
 
 var errStillDying = errors.New("another process that was writing it is taking long to end: see `dyad status`")
@@ -79,10 +81,10 @@ func (d *Draft) probed(e *Event) {
 }
 
 func (d *Draft) stillOpen(f File) bool {
-	if f.Writers == WritersUnknown || f.Writers == NoDescriptor && d.mapped {
+	if f.Writers == disk.WritersUnknown || f.Writers == disk.NoDescriptor && d.mapped {
 		return d.OpenWriters() > 0
 	}
-	return f.Writers == SomeWriter
+	return f.Writers == disk.SomeWriter
 }
 
 // leaveToOthers answers a close that was not the file's last.

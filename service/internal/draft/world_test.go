@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"dyad/internal/disk"
 )
 
 // world is a model of all that surrounds a Draft: a file, the processes that
@@ -166,9 +168,9 @@ func (w *world) send(e Event) {
 
 func (w *world) probe() {
 	e := Event{Kind: Probed, File: w.describe(), Dying: w.dyingWriters()}
-	e.File.Settled, e.File.Writers = w.settled(), NoWriter
+	e.File.Settled, e.File.Writers = w.settled(), disk.NoWriter
 	if len(w.pids(writing)) > 0 {
-		e.File.Writers = SomeWriter
+		e.File.Writers = disk.SomeWriter
 	}
 	if w.short {
 		e.Err, e.Transient = errShort, true

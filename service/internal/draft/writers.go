@@ -5,6 +5,8 @@ package draft
 import (
 	"fmt"
 	"slices"
+
+	"dyad/internal/disk"
 )
 
 func (d *Draft) opened(e *Event) {
@@ -182,7 +184,7 @@ func (d *Draft) approved(e *Event) {
 		d.state = Writing
 	}
 	d.task, d.broken, d.backdated = e.Task, Stamp{}, true
-	if w := d.writer(e.PID); w != nil && e.File.Writers != SomeWriter {
+	if w := d.writer(e.PID); w != nil && e.File.Writers != disk.SomeWriter {
 		w.status = closed
 	}
 	d.check()

@@ -207,8 +207,7 @@ func probed(f store.File, s disk.Sample) draft.File {
 	file.Matches = r.Matches(s.Stamp)
 	// Whole seconds come again if the clock is set back.
 	file.Unchanged = r.State != ledger.Unpublished && r.SurelyMatches(s.Stamp) && !file.Coarse
-	file.Writers = [...]draft.Writers{disk.WritersUnknown: draft.WritersUnknown, disk.NoWriter: draft.NoWriter,
-		disk.NoDescriptor: draft.NoDescriptor, disk.SomeWriter: draft.SomeWriter}[s.Writers]
+	file.Writers = s.Writers
 	if s.IsLink() {
 		file.Type = draft.Link
 	} else if !s.IsRegular() {
