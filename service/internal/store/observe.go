@@ -126,11 +126,13 @@ func (f File) reconcile(sent uint64, namespaceRemoved bool) {
 	r, sp := f.Record(), f.Dir.Space
 	e, published := sp.Lookup(f.Name)
 	displaced := r.Owned() && sp.Displaced(f.Name, sp.Node, r.Version)
+	// A withdrawal that was sent during the reading may be in it already.
+	withdrawing := r.State == ledger.Withdrawn && sp.Withdrawn(f.Name) != r.Version
 	switch {
 	case r.Version == 0:
 	case published && sp.isEntryOf(r, e):
 		f.Dir.noteLogged(f.Name, r.Version)
-	case r.Version > sent && !displaced && (r.Owned() || r.State == ledger.Withdrawn):
+	case r.Version > sent && !displaced && (r.Owned() || withdrawing):
 		// Its entry is on the way.
 	case r.State == ledger.Withdrawn && published && sp.Withdraws(r, e):
 		sp.queueWithdrawal(f.Name, r.Version, r.Sum)

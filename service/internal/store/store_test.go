@@ -13,6 +13,7 @@ import (
 	"dyad/dtl"
 	"dyad/dtl/tcp"
 	"dyad/internal/disk"
+	"dyad/internal/ledger"
 	"dyad/internal/mirror"
 	"dyad/internal/request"
 	"dyad/internal/settings"
@@ -50,6 +51,7 @@ func openIn(t *testing.T, dir string) (s *Store, stop func()) {
 }
 
 func use(t *testing.T, s *Store, namespace, root string) *Dir {
+	t.Helper()
 	sp, err := s.Use(namespace)
 	must(t, err)
 	defer sp.Release()
@@ -163,5 +165,24 @@ func TestRefreshWaitsOnlyForFilesThatWereHandedOverBeforeIt(t *testing.T) {
 	must(t, errors.Join(sp.Flush(t.Context(), sp.Queue(first)), sp.Sync(t.Context())))
 	if !sp.hasAll(waitedFor) {
 		t.Error("a later file prolongs the wait")
+	}
+}
+
+// A withdrawal can reach the catalog after a rebuild has noted what was sent,
+// and before it reads the log. No later event tells of it.
+func TestAWithdrawalThatARebuildHasReadLeavesNoRecord(t *testing.T) {
+	dir := tempDir(t)
+	s, stop := openIn(t, dir)
+	defer stop()
+	f := use(t, s, "test", dir).File("f")
+	sp := f.Dir.Space
+	publish(t, f)
+	must(t, errors.Join(os.Remove(f.Path), f.ForgetIfGone(), sp.Commit(t.Context(), false), sp.Refresh(t.Context())))
+	l := f.Lock()
+	l.putOrLog(ledger.Record{State: ledger.Withdrawn, Version: sp.Withdrawn(f.Name)})
+	l.Unlock()
+	f.reconcile(0, false)
+	if !f.Dir.table.Empty() {
+		t.Errorf("the ledger keeps %+v", f.Record())
 	}
 }
