@@ -91,6 +91,9 @@ type writer struct {
 	replaces bool
 	// recovered marks a pid from the ledger, which may be another process's now.
 	recovered bool
+	// leftComplete says that the file was found without writers after its close,
+	// so it has left no child writing.
+	leftComplete bool
 }
 
 // Draft is one file that is being written, or that was and is not published.

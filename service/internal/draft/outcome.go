@@ -145,6 +145,9 @@ func (d *Draft) mustSum() bool { return d.truncated || d.mapped || d.coarse || d
 
 func (d *Draft) setComplete(state State, f File) {
 	d.state, d.complete, d.reason = state, f.Stamp, ""
+	for i := range d.writers {
+		d.writers[i].leftComplete = d.writers[i].status == closed
+	}
 	// Whole seconds are too long to wait out, and come again if the clock is set back.
 	d.reopened = f.Coarse && len(d.pendingOpeners()) > 0
 	d.coarse = d.coarse || d.reopened

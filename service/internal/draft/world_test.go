@@ -28,7 +28,7 @@ type world struct {
 	rerun bool
 	// allInTask says that every process so far belongs to it.
 	allInTask, anyAsked bool
-	// unfinished is the file as it was when last listed so.
+	// unfinished is the file as it was when last listed so, or as a rerun found it.
 	unfinished Stamp
 	// short makes probes fail for want of descriptors.
 	short bool
@@ -45,6 +45,8 @@ type world struct {
 
 	// promise is set while a close that succeeded has yet to be honoured.
 	promise bool
+	// lastCloseFailed says that the latest answer to a close was an error.
+	lastCloseFailed bool
 	// faults lists what the service has done wrong, and log all that has happened.
 	faults, log []string
 }
@@ -78,6 +80,8 @@ type process struct {
 	spoils bool
 	// answer is that of its last close.
 	answer string
+	// left is the file as a probe found it, without writers, after that close.
+	left Stamp
 }
 
 const theTask = 7
@@ -174,6 +178,10 @@ func (w *world) probe() {
 	}
 	if w.short {
 		e.Err, e.Transient = errShort, true
+	} else if e.File.Writers == disk.NoWriter && len(e.Dying) == 0 {
+		for _, pid := range w.pids(idle, waiting, dying) {
+			w.processes[pid].left = w.file.stamp
+		}
 	}
 	w.send(e)
 }
@@ -202,7 +210,7 @@ func (w *world) answer(err error) {
 	}
 	for _, pid := range w.pids(waiting) {
 		p := w.processes[pid]
-		p.phase, p.answer = idle, "ok"
+		p.phase, p.answer, w.lastCloseFailed = idle, "ok", err != nil
 		if err != nil {
 			p.answer = err.Error()
 			continue
@@ -225,6 +233,9 @@ func (w *world) askOpen(pid int, truncates, inTask bool) bool {
 	// The service lets an open wait for the news of writers that are dying.
 	for _, other := range w.pids(dying) {
 		w.news(other, "killed")
+	}
+	if w.draft != nil && w.draft.State() == Spoiled {
+		w.unfinished = w.file.stamp
 	}
 	p = &process{phase: permitted, truncates: truncates, inTask: inTask}
 	w.processes[pid], w.rerun = p, true
@@ -329,12 +340,16 @@ func (w *world) news(pid int, how string) bool {
 	p.phase = gone
 	if w.draft != nil {
 		w.send(Event{Kind: Ended, PID: pid, File: w.describe(), Ending: Ending{Failed: how == "killed", Text: "was " + how}})
-		w.promise = w.promise && w.mark.Kind != Failed || w.promise && !p.mayHaveWritten()
+		w.promise = w.promise && (w.mark.Kind != Failed || !w.mayHaveSpoiled(p))
 	}
 	return true
 }
 
-func (p *process) mayHaveWritten() bool { return p.answer != "ok" }
+// mayHaveSpoiled reports whether a dead process's work may be unfinished. If the last
+// close could not look for other writers, that includes children that DYAD cannot see.
+func (w *world) mayHaveSpoiled(p *process) bool {
+	return p.answer != "ok" || w.lastCloseFailed && p.left != w.file.stamp
+}
 
 func (w *world) endTask(clean bool) bool {
 	if !w.taskRunning {

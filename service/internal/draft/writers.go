@@ -86,7 +86,7 @@ func (d *Draft) close(w *writer, dying []int) {
 		// It may have written during the sum, and left the stamp as it was.
 		d.cancelPublishing()
 	}
-	w.status, d.rewritten = closed, d.rewritten || w.replaces
+	w.status, w.leftComplete, d.rewritten = closed, false, d.rewritten || w.replaces
 	// A child that has died did so before this close, whenever the news comes,
 	// so it is not the file's last writer.
 	d.writers = slices.DeleteFunc(d.writers, func(other writer) bool {
@@ -122,8 +122,10 @@ func (d *Draft) ended(e *Event) {
 		d.fail(e.File, reason)
 	case w.status != closed || !last:
 	case d.state == Closing && e.Ending.Failed:
-		// A program that DYAD cannot see still has it open, and has likely failed too.
-		d.fail(e.File, reason)
+		// A program that DYAD cannot see may still have it open, and has likely failed too.
+		if !w.leftComplete || !e.File.is(d.complete) {
+			d.fail(e.File, reason)
+		}
 	case d.state == Closing, d.state == HeldEmpty, d.state == Publishing:
 		d.emptyUntil = 0
 		d.check()
