@@ -208,7 +208,7 @@ func (d *Draft) fail(f File, reason string) {
 		d.abandon(f, reason)
 	case d.state != Spoiled && (!f.Matches || d.truncated || hidden):
 		d.cancelPublishing()
-		d.state, d.reason, d.complete, d.recovered = Spoiled, reason, Stamp{}, false
+		d.state, d.reason, d.complete = Spoiled, reason, Stamp{}
 		d.recordWriters()
 		if d.owesAnswer {
 			d.answer(NotPublished{reason})
@@ -235,11 +235,13 @@ func (d *Draft) abandon(f File, reason string) {
 	if d.state != Spoiled {
 		d.reason = reason
 	}
-	d.state, d.task, d.complete, d.truncated = Unfinished, Task{}, Stamp{}, false
+	d.state, d.complete, d.truncated = Unfinished, Stamp{}, false
 	d.setBroken(f)
 	if d.OpenWriters() > 0 {
+		// One that has yet to open it may still write it for the task.
 		d.recordWriters()
 	} else {
+		d.task = Task{}
 		d.record(Mark{Kind: Failed})
 	}
 	if d.owesAnswer {

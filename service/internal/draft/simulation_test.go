@@ -3,6 +3,7 @@ package draft
 import (
 	"flag"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -20,12 +21,32 @@ var moves = strings.Split(`P asks|P asks truncate|P asks truncate|P asks truncat
 	`P dies|P was killed|P was killed|P was lost|summed|summed|sleep 1ms|sleep 300ms|sleep 2s|clock -1s|clock 1h|restart|`+
 	`shortage begins|shortage ends|shortage ends|shortage ends|task succeeds|task fails`, "|")
 
+// someMoves leaves out some of the mishaps and kinds of open, so that those which
+// remain meet each other more often.
+func someMoves(random *rand.Rand) []string {
+	some := slices.Clone(moves)
+	for _, word := range []string{"P fails", "P forks C", "P dies", "P was lost", "summed", "clock", "restart", "shortage", "task ", "P writes"} {
+		if random.IntN(2) == 0 {
+			some = slices.DeleteFunc(some, func(move string) bool { return strings.HasPrefix(move, word) })
+		}
+	}
+	if random.IntN(3) == 0 {
+		for i, move := range some {
+			if strings.HasPrefix(move, "P asks") {
+				some[i] = strings.TrimSuffix(move, " task") + " task"
+			}
+		}
+	}
+	return some
+}
+
 func simulate(seed uint64) *world {
 	random := rand.New(rand.NewPCG(seed, 0))
 	w := newWorld(1)
 	if random.IntN(2) == 0 {
 		w.do("times 1s")
 	}
+	moves := someMoves(random)
 	nextPID, live := 4, []int{1, 2, 3}[:1+random.IntN(3)]
 	for steps := 5 + random.IntN(60); len(w.log) < steps && len(w.faults) == 0; {
 		i := random.IntN(len(live))
