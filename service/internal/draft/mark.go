@@ -31,9 +31,9 @@ type Mark struct {
 // process has opened and has yet to close.
 type Details struct {
 	Writers []MarkedWriter `json:"writers,omitempty"`
-	// Closed says that a close is waiting to be honoured, and HeldBy for the end
-	// of which task, if any.
-	Closed bool   `json:"closed,omitempty"`
+	// Closed says that a close is waiting to be honoured.
+	Closed bool `json:"closed,omitempty"`
+	// HeldBy is the task that must exit 0 before the file is published, if any.
 	HeldBy uint64 `json:"held_by,omitempty"`
 	// Spoiled says that one of its writers has failed.
 	Spoiled bool `json:"spoiled,omitempty"`
@@ -101,7 +101,7 @@ func (d *Draft) recordComplete() {
 func (d *Draft) recordWriters() {
 	mark := Mark{Kind: Begun, PID: d.mark.PID}
 	mark.Spoiled, mark.Closed = d.state == Spoiled, d.state == Closing || d.complete != Stamp{}
-	if mark.Closed && d.task.Holds {
+	if d.task.Holds {
 		mark.HeldBy = d.task.ID
 	}
 	if !d.rewritten {
@@ -140,9 +140,9 @@ func (d *Draft) recover(e *Event) {
 }
 
 func (d *Draft) recoverWriters(e *Event) {
-	d.recovered, d.broken = true, e.Mark.Broken
+	d.recovered, d.task, d.broken = true, e.Task, e.Mark.Broken
 	if e.Mark.Closed {
-		d.state, d.task = Closing, e.Task
+		d.state = Closing
 	} else if e.Mark.Spoiled {
 		d.state, d.reason = Spoiled, failedEarlier
 	}

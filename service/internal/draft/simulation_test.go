@@ -18,14 +18,14 @@ var (
 // moves are the lines that a run is made of. One that stands twice is twice as likely.
 var moves = strings.Split(`P asks|P asks truncate|P asks truncate|P asks truncate task|P opens|P opens|P opens|P opens|P opens|P fails|`+
 	`P writes 1|P writes 1|P writes 2|P closes|P closes|P closes|P closes|P tells|P tells|P tells|P tells|P tells|P forks C|`+
-	`P dies|P was killed|P was killed|P was lost|summed|summed|sleep 1ms|sleep 300ms|sleep 2s|clock -1s|clock 1h|restart|`+
+	`P exits|P exits|P dies|P was killed|P was killed|P was lost|summed|summed|sleep 1ms|sleep 300ms|sleep 2s|clock -1s|clock 1h|restart|`+
 	`shortage begins|shortage ends|shortage ends|shortage ends|task succeeds|task fails`, "|")
 
 // someMoves leaves out some of the mishaps and kinds of open, so that those which
 // remain meet each other more often.
 func someMoves(random *rand.Rand) []string {
 	some := slices.Clone(moves)
-	for _, word := range []string{"P fails", "P forks C", "P dies", "P was lost", "summed", "clock", "restart", "shortage", "task ", "P writes"} {
+	for _, word := range []string{"P fails", "P forks C", "P exits", "P dies", "P was lost", "summed", "clock", "restart", "shortage", "task ", "P writes"} {
 		if random.IntN(2) == 0 {
 			some = slices.DeleteFunc(some, func(move string) bool { return strings.HasPrefix(move, word) })
 		}

@@ -315,6 +315,20 @@ func (w *world) tell(pid int) bool {
 	return true
 }
 
+// exit is a close that the service hears of only as the process's clean end.
+func (w *world) exit(pid int) bool {
+	p := w.in(pid, closing)
+	if p == nil || w.draft == nil || !w.draft.Includes(pid) {
+		return false
+	}
+	p.phase, p.answer = waiting, ""
+	w.send(Event{Kind: Ended, PID: pid, File: w.describe(), Ending: Ending{Clean: true, Reported: true}, Dying: w.dyingWriters()})
+	if p.phase == waiting && (w.draft == nil || !w.draft.OwesAnswer()) {
+		p.phase = idle
+	}
+	return true
+}
+
 func (w *world) kill(pid int) bool {
 	p := w.in(pid, idle, permitted, writing, closing, waiting)
 	if p == nil {
@@ -497,6 +511,8 @@ func (w *world) step(pid int, verb string, args []string) bool {
 		return w.close(pid)
 	case "tells":
 		return w.tell(pid)
+	case "exits":
+		return w.exit(pid)
 	case "dies":
 		return w.kill(pid)
 	case "was":

@@ -61,7 +61,7 @@ func (d *Draft) openFailed(e *Event) {
 }
 
 func (d *Draft) closed(e *Event) {
-	if d.recovered || d.mark.Kind == Unmarked && len(d.writers) == 0 {
+	if d.recovered && !d.task.Holds || d.mark.Kind == Unmarked && len(d.writers) == 0 {
 		d.task = e.Task
 	}
 	switch {
