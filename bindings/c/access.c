@@ -23,6 +23,7 @@ static uint32_t request_flags(int open_flags)
     return (mode != O_WRONLY ? DYAD_FLAG_READ : 0) | (mode != O_RDONLY ? DYAD_FLAG_WRITE : 0) |
            (open_flags & O_CREAT ? DYAD_FLAG_CREATE : 0) |
            (open_flags & O_TRUNC ? DYAD_FLAG_TRUNCATE : 0) |
+           (open_flags & O_APPEND ? DYAD_FLAG_APPEND : 0) |
            (open_flags & O_EXCL ? DYAD_FLAG_EXCLUSIVE : 0);
 }
 

@@ -67,6 +67,7 @@ static uint32_t request_flags(int flags) {
     return (access != O_WRONLY ? DYAD_FLAG_READ : 0) |
            (access != O_RDONLY || flags & (O_CREAT | O_TRUNC) ? DYAD_FLAG_WRITE : 0) |
            (flags & O_CREAT ? DYAD_FLAG_CREATE : 0) | (flags & O_TRUNC ? DYAD_FLAG_TRUNCATE : 0) |
+           (flags & O_APPEND ? DYAD_FLAG_APPEND : 0) |
            (flags & O_CREAT && flags & O_EXCL ? DYAD_FLAG_EXCLUSIVE : 0);
 }
 

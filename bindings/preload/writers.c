@@ -65,7 +65,8 @@ void release_unopened(const char *path) {
 }
 
 int hold_descriptor(int fd, const char *path) {
-    struct dyad_call call = {.op = DYAD_OP_HOLD, .flags = DYAD_FLAG_WRITE, .path = path};
+    uint32_t append = SYS(fcntl, fd, F_GETFL) & O_APPEND ? DYAD_FLAG_APPEND : 0;
+    struct dyad_call call = {.op = DYAD_OP_HOLD, .flags = DYAD_FLAG_WRITE | append, .path = path};
     int error = dyad_stub_call(&stub, &call);
     /* After an error, the close tries again and reports it. */
     if (error || call.outcome & DYAD_OUTCOME_TRACK) track_descriptor(fd, path);

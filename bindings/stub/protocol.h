@@ -4,7 +4,7 @@
 #define DYAD_STUB_PROTOCOL_H
 
 #define DYAD_PROTOCOL_VERSION 1
-#define DYAD_NEWEST_PROTOCOL_VERSION 2
+#define DYAD_NEWEST_PROTOCOL_VERSION 3
 #define DYAD_MAX_PAYLOAD 1048576
 #define DYAD_REQUEST_HEADER_SIZE 40
 #define DYAD_REPLY_HEADER_SIZE 24
@@ -34,6 +34,14 @@ enum dyad_op {
     DYAD_OP_STOP = 20,
     DYAD_OP_ROUTE = 21,
     DYAD_OP_PROBE = 22,
+    DYAD_OP_MAKE_DIR = 23,
+    DYAD_OP_UNLINK = 24,
+    DYAD_OP_MOVE = 25,
+    DYAD_OP_LINK = 26,
+    DYAD_OP_SYMLINK = 27,
+    DYAD_OP_SET_ATTRIBUTES = 28,
+    DYAD_OP_DESCRIBE = 29,
+    DYAD_OP_CLEAN = 30,
 };
 
 enum dyad_request_flag {
@@ -50,6 +58,9 @@ enum dyad_request_flag {
     DYAD_FLAG_DIRECTORY = 1024,
     DYAD_FLAG_WAIT = 2048,
     DYAD_FLAG_ABANDON = 4096,
+    DYAD_FLAG_APPEND = 8192,
+    DYAD_FLAG_COPIES = 16384,
+    DYAD_FLAG_DRY_RUN = 32768,
 };
 
 enum dyad_reply_kind {
@@ -64,6 +75,7 @@ enum dyad_outcome {
     DYAD_OUTCOME_AGAIN = 2,
     DYAD_OUTCOME_PLACEHOLDER = 4,
     DYAD_OUTCOME_PUBLISHED = 8,
+    DYAD_OUTCOME_DECLINED = 16,
 };
 
 #endif

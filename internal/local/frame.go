@@ -12,9 +12,9 @@ import (
 
 const (
 	// Version is the oldest version of the protocol that this release speaks,
-	// and NewestVersion the newest, in which a placeholder may come with an inode.
+	// and NewestVersion the newest, in which the service changes names itself.
 	Version       = 1
-	NewestVersion = 2
+	NewestVersion = 3
 	// MaxPayload bounds the payload of a frame.
 	MaxPayload = 1 << 20
 	// RequestHeader and ReplyHeader are the sizes of the fixed parts.
@@ -53,6 +53,14 @@ const (
 	OpStop
 	OpRoute
 	OpProbe
+	OpMakeDir
+	OpUnlink
+	OpMove
+	OpLink
+	OpSymlink
+	OpSetAttributes
+	OpDescribe
+	OpClean
 )
 
 // Flags qualify a request.
@@ -73,6 +81,9 @@ const (
 	Directory
 	Wait
 	Abandon
+	Append
+	Copies
+	DryRun
 )
 
 // Has reports whether any of the given flags is set.
@@ -98,6 +109,7 @@ const (
 	Again
 	Placeholder
 	Published
+	Declined
 )
 
 // Request is one request frame.

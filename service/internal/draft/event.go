@@ -16,7 +16,7 @@ const (
 	Opened EventKind = iota
 	// OpenFailed: PID's open failed after all (File).
 	OpenFailed
-	// Closed: PID has closed its last descriptor or mapping (Task, Dying).
+	// Closed: PID has closed its last descriptor or mapping (Task, Dying, Prompt).
 	Closed
 	// GaveUp: PID says that what it wrote is incomplete (File).
 	GaveUp
@@ -61,6 +61,8 @@ type Event struct {
 	// Dying lists the open writers that have ended or begun to, though their
 	// Ended is still to come.
 	Dying []int
+	// Prompt says that a Closed file is published at once, even if it is empty.
+	Prompt bool
 	// Changed says that the file changed while it was being summed.
 	Changed bool
 	// Err says why the file could not be read or stored, and Transient that

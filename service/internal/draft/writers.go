@@ -75,7 +75,9 @@ func (d *Draft) closed(e *Event) {
 	}
 	d.recovered = false
 	if w := d.join(e.PID); w.status != gaveUp {
-		d.emptyUntil = d.now + EmptyHold
+		if !e.Prompt {
+			d.emptyUntil = d.now + EmptyHold
+		}
 		d.close(w, e.Dying)
 	}
 }

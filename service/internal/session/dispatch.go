@@ -67,6 +67,10 @@ func (s *session) dispatch(ctx context.Context, req *local.Request, res *result)
 		err = c.BeginTask(ctx, req.A)
 	case local.OpTaskEnd:
 		err = c.EndTask(ctx, syscall.WaitStatus(req.A), int(req.B))
+	case local.OpDescribe:
+		err = s.describe(ctx, req, res)
+	case local.OpClean:
+		err = s.clean(ctx, req)
 	case local.OpStatus:
 		err = s.sendJSON(group.Status(ctx))
 	case local.OpProbe:
