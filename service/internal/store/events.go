@@ -102,6 +102,7 @@ type Task struct {
 	ID        uint64 `json:"-"`
 	PID       int    `json:"pid"`
 	Namespace string `json:"namespace"`
+	Began     int64  `json:"began"` // in nanoseconds of the time of day
 	// Outputs are the names of its directories, and Begins their entries' versions.
 	Outputs [][]byte `json:"outputs"`
 	Begins  []uint64 `json:"begins"`
