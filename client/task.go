@@ -69,9 +69,19 @@ func (c *Client) BeginTask(ctx context.Context, options TaskOptions) (*Task, err
 func (t *Task) Environ() []string { return t.own.List() }
 
 // End reports how the task's command, the process pid, ended. A status of 0
-// seals its directories, and any other fails those who wait there.
+// publishes what is left in its directories and seals them, and any other fails
+// those who wait there. So does a file whose writer died, which is an error here.
 func (t *Task) End(ctx context.Context, pid int, status syscall.WaitStatus) error {
 	return t.tell(ctx, local.Request{Op: local.OpTaskEnd, A: int64(status), B: int64(pid)})
+}
+
+// HelperEnded reports how another process of the task ended, which before Linux
+// 6.15 only its parent can know. If that was by SIGTERM, its files count as complete.
+func (t *Task) HelperEnded(ctx context.Context, pid int, status syscall.WaitStatus) error {
+	if pid <= 0 || status.Signal() != syscall.SIGTERM {
+		return nil
+	}
+	return t.tell(ctx, local.Request{Op: local.OpTaskEnd, A: int64(status), B: -int64(pid)})
 }
 
 func (t *Task) tell(ctx context.Context, req local.Request) error {

@@ -10,9 +10,10 @@
 
 #include "../stub/internal.h"
 #include "image.h"
+#include "witness.h"
 #include "writers.h"
 
-static bool kernel_keeps_exit_status(void) {
+bool kernel_keeps_exit_status(void) {
     struct utsname system = {0};
     SYS(uname, &system);
     const char *dot = strchr(system.release, '.');

@@ -30,6 +30,9 @@ func Exited(code int) Ending { return Ending{true, syscall.WaitStatus(code&0xff)
 // Clean reports whether the process exited with 0.
 func (e Ending) Clean() bool { return e.Known && e.Status == 0 }
 
+// Terminated reports whether SIGTERM ended the process.
+func (e Ending) Terminated() bool { return e.Known && e.Status.Signal() == unix.SIGTERM }
+
 func (e Ending) String() string {
 	switch {
 	case !e.Known:

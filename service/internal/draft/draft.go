@@ -96,6 +96,12 @@ type writer struct {
 	leftComplete bool
 }
 
+// culprit is a writer that has failed. The zero culprit is any other cause.
+type culprit struct {
+	pid        int
+	terminated bool
+}
+
 // Draft is one file that is being written, or that was and is not published.
 // The zero Draft is ready for its first event.
 type Draft struct {
@@ -118,6 +124,8 @@ type Draft struct {
 	// rewritten says that a writer has replaced those bytes since.
 	broken    Stamp
 	rewritten bool
+	// culprits are those who have left it broken since it was last truncated.
+	culprits []culprit
 	// reason says why the file is not published, in the states that need help.
 	reason string
 	// recovered says that the draft was rebuilt from the ledger, and that no
@@ -212,6 +220,13 @@ func (d *Draft) Held() bool { return d.state.held() }
 
 // IsLeftAs reports whether a file is the one that a failed writer left.
 func (d *Draft) IsLeftAs(f File) bool { return f.is(d.broken) }
+
+// OnlyTerminated reports whether all that broke the file is that writers were
+// ended by SIGTERM. Where the kernel did not say how one ended, its parent may have.
+func (d *Draft) OnlyTerminated(byParent func(pid int) bool) bool {
+	other := func(c culprit) bool { return !c.terminated && (c.pid == 0 || !byParent(c.pid)) }
+	return len(d.culprits) > 0 && !slices.ContainsFunc(d.culprits, other)
+}
 
 // Includes reports whether a process has written the file and not given it up.
 func (d *Draft) Includes(pid int) bool {

@@ -32,7 +32,7 @@ const (
 	Touched
 	// Removed: the file has been removed or replaced.
 	Removed
-	// Approved: PID asks to publish it as it is, once its task has ended.
+	// Approved: PID asks to publish it as it is, once Task, if any, has ended.
 	Approved
 	// PublishedByHand: the file has been published as it is.
 	PublishedByHand
@@ -88,6 +88,8 @@ type How struct {
 // Ending says how a process ended. If none of its flags is set, nobody knows.
 type Ending struct {
 	Clean, Failed bool
+	// Terminated says that it failed by SIGTERM.
+	Terminated bool
 	// Reported says that the process itself, or its parent, has told of it.
 	Reported bool
 	// Text completes "its writer", as in "was killed by SIGKILL".

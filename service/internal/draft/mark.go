@@ -137,6 +137,9 @@ func (d *Draft) recover(e *Event) {
 	default:
 		d.complete, d.state, d.task = e.File.Stamp, HeldForTask, e.Task
 	}
+	if d.state == Spoiled || d.broken != (Stamp{}) {
+		d.culprits = []culprit{{}}
+	}
 }
 
 func (d *Draft) recoverWriters(e *Event) {
@@ -159,6 +162,6 @@ func (d *Draft) recoverWriters(e *Event) {
 	}
 	// Nobody can tell now how they ended, nor how any writer did that DYAD cannot see.
 	if openerDied || len(e.Dying) > 0 && d.OpenWriters() == 0 {
-		d.fail(e.File, "its writer ended while the service was down")
+		d.fail(e.File, culprit{}, "its writer ended while the service was down")
 	}
 }

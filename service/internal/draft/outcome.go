@@ -4,6 +4,7 @@ package draft
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"dyad/internal/disk"
@@ -196,10 +197,14 @@ func (d *Draft) published() {
 }
 
 // fail keeps what a writer has left from being published.
-func (d *Draft) fail(f File, reason string) {
+func (d *Draft) fail(f File, who culprit, reason string) {
 	hidden := d.mapped || d.coarse
+	harmless := f.is(d.complete) && d.state != Spoiled && (!hidden || !d.reopened)
+	if !harmless {
+		d.blame(f, who)
+	}
 	switch {
-	case f.is(d.complete) && d.state != Spoiled && (!hidden || !d.reopened):
+	case harmless:
 		// It changed nothing, so the earlier close stands.
 		if d.state == Writing && d.OpenWriters() == 0 || d.state == Closing {
 			d.check()
@@ -214,6 +219,16 @@ func (d *Draft) fail(f File, reason string) {
 			d.answer(NotPublished{reason})
 		}
 		d.probeLater()
+	}
+}
+
+func (d *Draft) blame(f File, who culprit) {
+	if len(d.culprits) == 0 && d.isBroken(f) {
+		// It died before it could truncate what another had left.
+		who = culprit{}
+	}
+	if !slices.Contains(d.culprits, who) {
+		d.culprits = append(d.culprits, who)
 	}
 }
 

@@ -24,6 +24,9 @@ func (d *Draft) opened(e *Event) {
 		d.task = e.Task
 	}
 	d.recovered, d.reopened = d.recovered && !opener, true
+	if opener && e.How.Truncates {
+		d.culprits = nil
+	}
 
 	switch {
 	case d.state == Spoiled && !opener:
@@ -100,7 +103,7 @@ func (d *Draft) close(w *writer, dying []int) {
 func (d *Draft) gaveUp(e *Event) {
 	if w := d.join(e.PID); w.status != gaveUp {
 		w.status = gaveUp
-		d.fail(e.File, fmt.Sprintf("its writer (pid %d) gave it up", e.PID))
+		d.fail(e.File, culprit{}, fmt.Sprintf("its writer (pid %d) gave it up", e.PID))
 	}
 }
 
@@ -118,15 +121,15 @@ func (d *Draft) ended(e *Event) {
 	w := *found
 	d.drop(e.PID)
 	last := d.OpenWriters() == 0
-	reason := fmt.Sprintf("its writer (pid %d) %s", e.PID, e.Ending.Text)
+	who, reason := culprit{e.PID, e.Ending.Terminated}, fmt.Sprintf("its writer (pid %d) %s", e.PID, e.Ending.Text)
 	switch {
 	case w.status == open && (w.opener || last && d.state != Publishing):
-		d.fail(e.File, reason)
+		d.fail(e.File, who, reason)
 	case w.status != closed || !last:
 	case d.state == Closing && e.Ending.Failed:
 		// A program that DYAD cannot see may still have it open, and has likely failed too.
 		if !w.leftComplete || !e.File.is(d.complete) {
-			d.fail(e.File, reason)
+			d.fail(e.File, who, reason)
 		}
 	case d.state == Closing, d.state == HeldEmpty, d.state == Publishing:
 		d.emptyUntil = 0
@@ -143,7 +146,7 @@ func (d *Draft) taskEnded(e *Event) {
 	switch {
 	case held && !e.Ending.Clean:
 		d.complete = Stamp{}
-		d.fail(e.File, "its task "+e.Ending.Text)
+		d.fail(e.File, culprit{}, "its task "+e.Ending.Text)
 	case d.closeStands():
 		d.check()
 	}
@@ -188,6 +191,7 @@ func (d *Draft) approved(e *Event) {
 		d.state = Writing
 	}
 	d.task, d.broken, d.backdated = e.Task, Stamp{}, true
+	d.culprits, d.emptyUntil = nil, 0
 	if w := d.writer(e.PID); w != nil && e.File.Writers != disk.SomeWriter {
 		w.status = closed
 	}

@@ -45,10 +45,12 @@ func (w *Writers) follow(t *tracked) {
 		w.process(pid).drafts[t] = struct{}{}
 	}
 	t.tasks = slices.DeleteFunc(t.tasks, func(k *task) bool {
-		if k.ID != t.Task().ID {
+		// What a task has left unfinished stays with it, to be judged at its end.
+		stays := k.ID == t.Task().ID || t.Task().ID == 0 && t.State() == draft.Unfinished && w.tasks[k.ID] == k
+		if !stays {
 			delete(k.drafts, t)
 		}
-		return k.ID != t.Task().ID
+		return !stays
 	})
 }
 
@@ -93,7 +95,7 @@ func (w *Writers) watch(pid int, p *process, handle proc.Handle) {
 }
 
 func endingOf(e proc.Ending, reported bool) draft.Ending {
-	return draft.Ending{Clean: e.Clean(), Failed: e.Known && !e.Clean(), Reported: reported, Text: e.String()}
+	return draft.Ending{Clean: e.Clean(), Failed: e.Known && !e.Clean(), Terminated: e.Terminated(), Reported: reported, Text: e.String()}
 }
 
 func (w *Writers) draftsOf(pid int) []*tracked {

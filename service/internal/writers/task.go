@@ -1,32 +1,66 @@
 package writers
 
 import (
-	"context"
-	"errors"
-	"fmt"
-	"maps"
 	"slices"
+	"time"
 
-	"dyad/internal/failure"
+	"golang.org/x/sys/unix"
+
 	"dyad/internal/proc"
+	"dyad/internal/settings"
 	"dyad/service/internal/draft"
 	"dyad/service/internal/store"
 )
 
-// task is one `dyad run`. Writers.mu guards its drafts and ending.
+// task is one `dyad run`.
 type task struct {
 	store.Task
-	space  *store.Space
-	drafts map[*tracked]struct{}
-	// ending says that its end has been reported, so that no draft joins it.
-	ending bool
-	// ended is closed when that has been dealt with, and err set.
+	space *store.Space
+	// ended is closed when the report of its end has been answered, with err.
 	ended chan struct{}
 	err   error
+
+	// Writers.mu guards the rest.
+	drafts map[*tracked]struct{}
+	// dirs are its Outputs, unless the service has restarted since it began.
+	dirs []store.File
+	// since is when it began, or a partner that has left its files to it.
+	since time.Time
+	// terminated holds the processes that their parents saw SIGTERM end.
+	terminated map[int]bool
+	// ending says that its end has been reported, so that no draft joins it.
+	ending bool
+	// partnerFailed says that a task has failed that wrote its outputs too.
+	partnerFailed bool
+}
+
+// outputsIn returns the names of its outputs in a directory. It needs Writers.mu.
+func (k *task) outputsIn(d *store.Dir) (names []string) {
+	for i, name := range k.Outputs {
+		if k.space == d.Space && (k.dirs == nil || k.dirs[i].Dir.Root == d.Root) {
+			names = append(names, string(name))
+		}
+	}
+	return names
+}
+
+// inside reports whether a name is that of a directory, or lies below it.
+func inside(dir, name string) bool {
+	_, below := settings.Below(dir, name)
+	return below || dir == ""
+}
+
+// produces needs Writers.mu.
+func (k *task) produces(f store.File) bool {
+	return slices.ContainsFunc(k.outputsIn(f.Dir), func(dir string) bool { return inside(dir, f.Name) })
 }
 
 func (w *Writers) addTask(note store.Task, sp *store.Space) *task {
-	k := &task{Task: note, space: sp, drafts: map[*tracked]struct{}{}, ended: make(chan struct{})}
+	k := &task{Task: note, space: sp, drafts: map[*tracked]struct{}{}, terminated: map[int]bool{}, ended: make(chan struct{}), since: time.Now()}
+	if note.Began != 0 {
+		// This keeps the reading of the clock that nobody sets.
+		k.since = k.since.Add(time.Unix(0, note.Began).Sub(k.since))
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.tasks[k.ID] = k
@@ -61,19 +95,43 @@ func (w *Writers) joinTask(t *tracked, p Program) draft.Task {
 
 // BeginTask starts the task of a `dyad run`, as one of so many writers of the
 // output directories. The caller commits the Space.
-func (w *Writers) BeginTask(sp *store.Space, p Program, outputs []string, writers int64) error {
+func (w *Writers) BeginTask(sp *store.Space, p Program, outputs []store.File, writers int64, sharesStorage bool) error {
 	if w.runs(p.Task) {
 		return nil
 	}
-	note := store.Task{ID: p.Task, PID: p.PID, Namespace: sp.Namespace}
-	for _, name := range outputs {
-		note.Outputs = append(note.Outputs, []byte(name))
+	note := store.Task{ID: p.Task, PID: p.PID, Namespace: sp.Namespace, Began: time.Now().UnixNano()}
+	for _, dir := range outputs {
+		note.Outputs = append(note.Outputs, []byte(dir.Name))
 	}
 	err := sp.BeginTask(&note, max(writers, 1))
 	// Even after an error, some outputs may have begun, and must hear of the end.
 	sp.Retain()
-	w.watchTask(w.addTask(note, sp))
+	k := w.addTask(note, sp)
+	w.mu.Lock()
+	k.dirs = outputs
+	w.mu.Unlock()
+	for i, dir := range outputs {
+		if err == nil && isShared(dir, sharesStorage) {
+			w.badgeOf(k, i, dir).put(time.Unix(0, note.Began))
+		}
+	}
+	w.watchTask(k)
+	if len(outputs) > 0 {
+		sp.Send()
+		outwaitTick(note.Began)
+	}
 	return err
+}
+
+// outwaitTick returns once a file that changes gets a later time than moment.
+func outwaitTick(moment int64) {
+	const longestTick = 20 * time.Millisecond
+	for began := time.Now(); time.Since(began) < longestTick; time.Sleep(500 * time.Microsecond) {
+		var tick unix.Timespec
+		if unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &tick) != nil || tick.Nano() > moment {
+			return
+		}
+	}
 }
 
 // watchTask fails a task whose `dyad run` ends without a word.
@@ -87,69 +145,19 @@ func (w *Writers) watchTask(k *task) {
 			if ending.Clean() {
 				ending = proc.Ending{}
 			}
-			_ = w.endOnce(ctx, k.ID, ending, nil)
+			_ = w.endOnce(ctx, TaskEnd{Program: Program{Task: k.ID}, Ending: ending}, nil)
 		}
 	})
 }
 
-// EndTask handles the end of a task's command, whose pid was child. It publishes
-// what the task has held, or leaves it unfinished, and queues the end of its
-// outputs. The caller commits the Space.
-func (w *Writers) EndTask(ctx context.Context, id uint64, child int, ending proc.Ending, async bool) error {
-	return w.endOnce(ctx, id, ending, w.Exited(ctx, child, ending, async))
-}
-
-// endOnce lets only the first report of a task's end count. earlier is a failure
-// to publish its files so far.
-func (w *Writers) endOnce(ctx context.Context, id uint64, ending proc.Ending, earlier error) error {
-	w.mu.Lock()
-	k := w.tasks[id]
-	first := k != nil && !k.ending
-	if first {
-		k.ending = true
-	}
-	w.mu.Unlock()
-	if k == nil {
-		return earlier
-	}
-	if first {
-		k.err = w.endTask(ctx, k, ending, earlier)
-		close(k.ended)
-		return k.err
-	}
-	select {
-	case <-k.ended:
-		return k.err
-	case <-ctx.Done():
-		return failure.Interrupted(ctx, "the task's files are not all published yet")
-	}
-}
-
-func (w *Writers) endTask(ctx context.Context, k *task, ending proc.Ending, err error) error {
-	w.mu.Lock()
-	drafts := slices.Collect(maps.Keys(k.drafts))
-	w.mu.Unlock()
-	for _, t := range drafts {
-		w.outliveDying(ctx, t)
-		l := t.lock()
-		event := draft.Event{Kind: draft.TaskEnded, Task: draft.Task{ID: k.ID}, Ending: endingOf(ending, true), File: describe(l.File)}
-		if failed := t.run(ctx, l, event); failed != nil {
-			err = errors.Join(err, failure.At(l.Path, failed))
-		}
-	}
-	how := ""
-	if !ending.Clean() {
-		how = fmt.Sprintf("on node %s %v", w.store.Node, ending)
-	} else if err != nil {
-		how = fmt.Sprintf("on node %s could not publish its files", w.store.Node)
-	}
-	err = errors.Join(err, k.space.EndTask(&k.Task, how))
-	k.space.Send()
-	k.space.Release()
+// HelperEnded takes the word of a task's process on how its child has ended,
+// which an older kernel tells nobody else.
+func (w *Writers) HelperEnded(id uint64, pid int, ending proc.Ending) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	delete(w.tasks, k.ID)
-	return err
+	if k := w.tasks[id]; k != nil && ending.Terminated() {
+		k.terminated[pid] = true
+	}
 }
 
 // TaskRunning reports whether a task of this node began as that version.

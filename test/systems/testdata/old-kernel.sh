@@ -12,3 +12,14 @@ done
 same "the statuses that the shell saw" "$(xargs <../statuses)" '0 3 137'
 same "the files that ended well" "$(dyad ls well | wc -l)" 30
 same "the others" "$(dyad ls fail; dyad ls kill)" ''
+
+# A seal has every file: those of a static program, and of helpers whose end only their parent sees.
+dyad run --out static -- bash -c 'for n in {1..10}; do "$0" well > static/$n; done' "$1"
+same "the files of a task's static programs" "$?: $(dyad ls static | wc -l)" '0: 10'
+dyad run --out busybox -- bash -c 'for n in {1..10}; do /busybox echo $n > busybox/$n; done'
+same "those of busybox" "$?: $(dyad ls busybox | wc -l)" '0: 10'
+helpers='for n in {1..10}; do (exec >$0/$n; echo $n; kill -$0 $BASHPID); done 2>/dev/null; true'
+dyad run --out TERM -- bash -c "$helpers" TERM
+same "those of helpers that SIGTERM ended" "$?: $(dyad ls TERM | wc -l)" '0: 10'
+dyad run --out KILL -- bash -c "$helpers" KILL
+same "those of helpers that were killed" "$?: $(dyad ls KILL | wc -l)" '1: 0'
