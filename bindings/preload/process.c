@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "../stub/conflict.h"
 #include "versions.h"
 #include "writers.h"
 
@@ -104,8 +105,7 @@ static bool flush_lost_bytes(void) {
 }
 
 /* Returns the status to exit with: a file that was not published is a failure. */
-static int finish_process(int status, bool flush) {
-    if (stage != STAGE_ACTIVE) return status;
+static int finish_files(int status, bool flush) {
     int pid = sys_getpid();
     bool holds = has_writers() && owns_writers();
     if (!holds && exit_owed_by_owner != pid && exit_owed_by_child != pid) return status;
@@ -122,6 +122,16 @@ static int finish_process(int status, bool flush) {
     struct dyad_call call = {.op = DYAD_OP_EXIT, .a = status & 0xff};
     bool failed = dyad_stub_call(&stub, &call) && holds;
     return failed && !(status & 0xff) ? EXIT_FAILURE : status;
+}
+
+static int finish_process(int status, bool flush) {
+    if (stage != STAGE_ACTIVE) return status;
+    status = finish_files(status, flush);
+    bool clean = !(status & 0xff);
+    if (!dyad_conflict_take(&stub, clean) || !clean) return status;
+    /* Another status means leaving by _exit, which flushes nothing. */
+    if (flush) fcloseall();
+    return EXIT_FAILURE;
 }
 
 static _Noreturn void exit_now(int status) {

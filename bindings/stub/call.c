@@ -5,6 +5,7 @@
 #include <sys/timerfd.h>
 #include <time.h>
 
+#include "conflict.h"
 #include "internal.h"
 
 enum { PATIENCE_MS = 30000, LONGEST_PAUSE_MS = 100 };
@@ -21,6 +22,11 @@ struct outage {
  * must not keep them from the service. */
 static bool may_be_interrupted(enum dyad_op op) {
     return op < DYAD_OP_HOLD || op > DYAD_OP_REMOVE;
+}
+
+/* These publish a change, and may find that another node's has come first. */
+static bool may_conflict(enum dyad_op op) {
+    return op == DYAD_OP_RELEASE || op == DYAD_OP_EXIT || op == DYAD_OP_CHANGED;
 }
 
 /* Returns false if a signal ended the pause. It reads a timer, because the kernel
@@ -173,5 +179,6 @@ int dyad_stub_call(struct dyad_stub *stub, struct dyad_call *call) {
         if (call->on_data && (error = call->on_data(call->context, NULL, 0))) break;
     }
     dyad_pool_return(&connection);
+    if (error == ESTALE && may_conflict(call->op)) dyad_conflict_note(stub, call->path);
     return error;
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"dyad/client"
+	"dyad/internal/proc"
 	"dyad/internal/settings"
 )
 
@@ -81,8 +82,12 @@ func run(ctx context.Context, flags runFlags, args []string) error {
 	if err := n.fetchCommand(ctx, args[0]); err != nil {
 		return err
 	}
+	marker := n.exportConflictMarker()
 	if len(flags.out) > 0 || flags.publish == "exit" {
-		return n.runTask(ctx, flags, args)
+		return n.runTask(ctx, flags, args, marker)
+	}
+	if err := prepareIfUnseen(ctx, flags, args[0]); err != nil {
+		return err
 	}
 	// With nothing to do at its end, the command can take this process over.
 	path, err := findCommand(args[0])
@@ -183,7 +188,7 @@ func cannotRun(name string, err error) exitStatus {
 	return 126
 }
 
-func (n *node) runTask(ctx context.Context, flags runFlags, args []string) error {
+func (n *node) runTask(ctx context.Context, flags runFlags, args []string, marker conflictMarker) error {
 	task, err := n.BeginTask(ctx, client.TaskOptions{In: flags.in, Out: flags.out, Writers: flags.writers, PublishAtExit: flags.publish == "exit"})
 	if err != nil {
 		return err
@@ -191,7 +196,19 @@ func (n *node) runTask(ctx context.Context, flags runFlags, args []string) error
 	for key, value := range settings.FromList(task.Environ()) {
 		os.Setenv(key, value)
 	}
-	pid, status := n.supervise(args)
+	pid, status := 0, proc.Exited(1).Status
+	if err := prepareIfUnseen(ctx, flags, args[0]); err != nil {
+		warn("%v", err)
+	} else {
+		pid, status = n.supervise(args, len(flags.out) > 0, func(pid int, status syscall.WaitStatus) {
+			// If this fails, so does the task's end.
+			_ = task.HelperEnded(ctx, pid, status)
+		})
+	}
+	if line, found := marker.take(); found && status == 0 {
+		warn("%s", line)
+		status = proc.Exited(1).Status
+	}
 	err = task.End(ctx, pid, status)
 	if status == 0 {
 		return err

@@ -18,7 +18,7 @@ var forwarded = []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM
 
 // supervise runs a program to its end, passing signals on. It calls started
 // once the program has its own copies of this process's descriptors.
-func supervise(path string, args []string, started func()) (pid int, status syscall.WaitStatus) {
+func supervise(path string, args []string, started func(), orphanEnded func(int, syscall.WaitStatus)) (pid int, status syscall.WaitStatus) {
 	signals := make(chan os.Signal, 16)
 	for _, sig := range forwarded {
 		// One that is ignored, as under nohup, stays so for the command.
@@ -46,19 +46,44 @@ func supervise(path string, args []string, started func()) (pid int, status sysc
 		}
 	}()
 	for {
-		if _, err := syscall.Wait4(pid, &status, 0, nil); !errors.Is(err, unix.EINTR) {
+		// Any other child is an orphan that this process has adopted.
+		if ended, err := syscall.Wait4(-1, &status, 0, nil); ended == pid || err != nil && !errors.Is(err, unix.EINTR) {
 			return pid, status
+		} else if err == nil && orphanEnded != nil {
+			orphanEnded(ended, status)
 		}
 	}
 }
 
 // supervise runs a task's command, which is looked for as a shell would.
-func (n *node) supervise(args []string) (pid int, status syscall.WaitStatus) {
+func (n *node) supervise(args []string, seals bool, orphanEnded func(int, syscall.WaitStatus)) (pid int, status syscall.WaitStatus) {
 	path, err := findCommand(args[0])
 	if err != nil {
 		return 0, proc.Exited(int(cannotRun(args[0], err))).Status
 	}
-	return supervise(path, args, n.releaseManagedFiles)
+	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+	pid, status = supervise(path, args, n.releaseManagedFiles, orphanEnded)
+	if seals && status == 0 {
+		awaitOrphans(orphanEnded)
+	}
+	return pid, status
+}
+
+// awaitOrphans gives what the command has left running a moment to end, or to
+// open its files: the tee of `cmd > >(tee out/log)` may not have started yet.
+func awaitOrphans(ended func(int, syscall.WaitStatus)) {
+	const grace = 250 * time.Millisecond
+	for began := time.Now(); time.Since(began) < grace; {
+		var status syscall.WaitStatus
+		switch pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil); {
+		case err != nil:
+			return
+		case pid > 0:
+			ended(pid, status)
+		default:
+			time.Sleep(time.Millisecond)
+		}
+	}
 }
 
 // inForeground reports whether this job has the terminal, which then sends

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"os"
 	"os/signal"
 	"strconv"
@@ -42,7 +43,7 @@ func witnessCommand() *cobra.Command {
 }
 
 func witness(ctx context.Context, stateDir, path string, args []string) error {
-	_, status := supervise(path, args, releaseInheritedFiles)
+	_, status := supervise(path, args, releaseInheritedFiles, nil)
 	if status.Signaled() {
 		dieOf(status.Signal())
 		return endLike(status)
@@ -52,6 +53,9 @@ func witness(ctx context.Context, stateDir, path string, args []string) error {
 	if err == nil {
 		defer c.Close()
 		err = c.ReportExit(ctx, status.ExitStatus())
+	}
+	if errors.Is(err, unix.ESTALE) {
+		noteConflict()
 	}
 	if status == 0 {
 		return err
