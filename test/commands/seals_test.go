@@ -89,5 +89,9 @@ func TestRunOfAProgramThatCannotTakeThePreload(t *testing.T) {
 		contains(t, r.Stderr, static+" is a static program", "--in")
 	}
 	contains(t, a.Task(nil, harness.NeedProgram(t, "go"), "version").Run().Stderr, "is a Go program")
+	if setID := write(t, scripts+"/set-id", read(t, static)); os.Chown(setID, -1, os.Getgid()+1) == nil {
+		must(t, os.Chmod(setID, 0o700|os.ModeSetgid))
+		contains(t, a.Task(nil, setID).Run().Stderr, "is a set-ID program")
+	}
 	equal(t, "dyad itself", a.Task(nil, "dyad", "version").Run().Stderr, "")
 }

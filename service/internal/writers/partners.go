@@ -26,6 +26,8 @@ type output struct {
 	since time.Time
 	// theirs holds the directories at or below it that are left to other tasks.
 	theirs []string
+	// followed says that all of it is left to a task of this node.
+	followed bool
 	// shared says that other nodes write there too.
 	shared bool
 	// doubtful says that a task that has failed may have written there.
@@ -46,7 +48,7 @@ func (s *survey) shareHere() {
 		for _, other := range s.w.tasks {
 			for _, name := range other.outputsIn(o.Dir) {
 				if !other.ending && inside(o.Name, name) {
-					o.theirs = append(o.theirs, name)
+					o.theirs, o.followed = append(o.theirs, name), o.followed || name == o.Name
 					other.answerSince(o.since)
 				}
 			}

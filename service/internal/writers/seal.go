@@ -61,7 +61,8 @@ func (w *Writers) endOnce(ctx context.Context, end TaskEnd, earlier error) error
 	first := k != nil && !k.ending
 	if first {
 		k.ending = true
-		if len(end.Outputs) == len(k.Outputs) && k.dirs == nil {
+		// The caller's are open, while those of the beginning may have been closed since.
+		if len(end.Outputs) == len(k.Outputs) {
 			k.dirs = end.Outputs
 		}
 		end.Outputs = k.dirs
@@ -161,7 +162,8 @@ func (x *finale) linger(left *survey) {
 	x.w.store.Background.Go(func() {
 		ctx := x.w.store.Background.Context()
 		var err error
-		for err == nil && len(left.busy) > 0 && ctx.Err() == nil {
+		rounds := retry.New(time.Millisecond, time.Second)
+		for err == nil && len(left.busy) > 0 && rounds.Pause(ctx) == nil {
 			left.awaitWriters(ctx)
 			if left = x.survey(ctx); left.err != nil {
 				err = left.err

@@ -102,7 +102,7 @@ func (s *survey) outputOf(f store.File) (best *output) {
 	return best
 }
 
-// walk visits all that is in an output directory.
+// walk visits all that is in an output directory, and is not left to another task.
 func (s *survey) walk(ctx context.Context, o *output) {
 	others := slices.DeleteFunc(s.w.store.Dirs(), func(d *store.Dir) bool {
 		return d == o.Dir || !inside(d.Root, o.Path) && !inside(o.Path, d.Root)
@@ -117,7 +117,7 @@ func (s *survey) walk(ctx context.Context, o *output) {
 		case failure.IsAbsent(err):
 		case err != nil:
 			s.fail(failure.At(path, failure.Disk("read it to publish it", err)))
-		case name != "" && !mirror.ValidName(name) || s.outputOf(f) != o:
+		case name != "" && !mirror.ValidName(name) || s.outputOf(f) != o || o.leaves(f):
 			if entry.IsDir() {
 				return filepath.SkipDir
 			}
@@ -135,9 +135,6 @@ func (s *survey) walk(ctx context.Context, o *output) {
 // judgeFile is for a file that may have been written without DYAD. others are
 // the managed directories that may hold it too.
 func (s *survey) judgeFile(ctx context.Context, o *output, f store.File, others []*store.Dir) {
-	if o.leaves(f) {
-		return
-	}
 	reader := store.Reader{SharesStorage: s.SharesStorage}
 	here := f.Inspect(reader)
 	switch {
@@ -248,6 +245,9 @@ func (s *survey) waitsForSeal(t *tracked, o *output) bool {
 // publish carries out what the survey has found. It may find more files busy.
 func (s *survey) publish(ctx context.Context) error {
 	for _, o := range s.outputs {
+		if o.followed {
+			continue
+		}
 		// What this node has queued must show in the mirror.
 		if s.Async {
 			s.fail(s.k.space.Commit(ctx, false))

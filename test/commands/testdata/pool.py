@@ -1,4 +1,8 @@
-"""pool.py DIR markers|open|killed: the workers of a Pool, which ends them with SIGTERM, leave files in DIR."""
+"""pool.py DIR markers|open|killed
+
+The workers of a Pool, which ends them with SIGTERM, leave files in DIR.
+"""
+
 import multiprocessing
 import os
 import signal
@@ -9,7 +13,7 @@ kept = []
 
 
 def work(number):
-    file = open(f"{directory}/{number}", "w")
+    file = open(f"{directory}/{number}", "w")  # noqa: SIM115
     if how == "markers":
         return file.close()
     print(number, file=file, flush=True)
