@@ -34,16 +34,9 @@ var errKilled = errors.New("the program was killed")
 func compileActor(t *testing.T) string { return harness.Compile(t, "testdata/actor.c", "-O2") }
 
 func (a *actor) start() {
-	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	must(a.t, err)
-	must(a.t, unix.SetNonblock(ends[0], true))
-	ours, theirs := os.NewFile(uintptr(ends[0]), "actor"), os.NewFile(uintptr(ends[1]), "stdin")
-	defer theirs.Close()
-	a.t.Cleanup(func() { ours.Close() })
-	cmd := a.node.Preloaded(a.program).With(a.env...).Within(24 * time.Hour)
-	cmd.Stdin = theirs
-	a.socket, a.answers = ours, bufio.NewReader(ours)
-	a.process.Store(cmd.Start())
+	process, socket := a.node.Preloaded(a.program).With(a.env...).Within(24 * time.Hour).Converse()
+	a.socket, a.answers = socket, bufio.NewReader(socket)
+	a.process.Store(process)
 }
 
 // do returns the call's errno, or errKilled. A call that hangs ends the goroutine.

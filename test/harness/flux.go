@@ -16,7 +16,7 @@ import (
 const fluxInitialProgram = `flux exec -n -l flux getattr local-uri > "$0.new" && mv "$0.new" "$0" && cat > /dev/null`
 
 // startFlux starts an instance and returns the URI of each rank.
-func (g *Group) startFlux(size int) []string {
+func (g *Group) startFlux(size int, network *Network) []string {
 	t := g.t
 	t.Helper()
 	uriFile, logFile := filepath.Join(g.Dir, "flux-uris"), filepath.Join(g.Dir, "flux-log")
@@ -24,8 +24,13 @@ func (g *Group) startFlux(size int) []string {
 	must(t, err)
 	defer log.Close()
 
-	cmd := exec.Command("flux", "start", "--test-size="+strconv.Itoa(size),
-		"--test-rundir="+mkdir(t, g.Dir, "flux"), "sh", "-c", fluxInitialProgram, uriFile)
+	args := []string{"start", "--test-size=" + strconv.Itoa(size), "--test-rundir=" + mkdir(t, g.Dir, "flux")}
+	if network != nil {
+		script := filepath.Join(g.Dir, "flux-wrap")
+		must(t, os.WriteFile(script, []byte(network.brokerScript(size)), 0o600))
+		args = append(args, "--wrap=sh,"+script)
+	}
+	cmd := exec.Command("flux", append(args, "sh", "-c", fluxInitialProgram, uriFile)...)
 	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = g.env, g.Dir, log, log
 	cmd.SysProcAttr = &unix.SysProcAttr{Setpgid: true}
 	lifeline, err := cmd.StdinPipe()

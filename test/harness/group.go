@@ -56,6 +56,10 @@ type Options struct {
 	Env []string
 	// Configure may change each node's exported fields before it starts.
 	Configure func(*Node)
+	// Network puts each node in a namespace of its own, before Configure. Under Flux
+	// that includes its broker, and so its service. The brokers talk over Unix
+	// sockets, which no fault of the network reaches.
+	Network *Network
 	// TempDir is where the group's directory is made, by default /tmp.
 	TempDir string
 }
@@ -98,7 +102,7 @@ func New(t testing.TB, options Options) *Group {
 	count := cmp.Or(options.Nodes, 2)
 	var uris []string
 	if g.Catalog == Flux {
-		uris = g.startFlux(count)
+		uris = g.startFlux(count, options.Network)
 	}
 	for rank := range count {
 		n := &Node{Rank: rank, Flags: append([]string(nil), flags...), group: g}
@@ -113,6 +117,9 @@ func New(t testing.TB, options Options) *Group {
 		} else {
 			n.Producer = mkdir(t, n.Home, "data")
 			n.Consumer = n.Producer
+		}
+		if options.Network != nil {
+			options.Network.Join(n)
 		}
 		if options.Configure != nil {
 			options.Configure(n)

@@ -28,7 +28,7 @@ func TestFluxRanksHaveTheirOwnURIs(t *testing.T) {
 	NeedCatalog(t, Flux)
 	g := &Group{t: t, Dir: shortTempDir(t, ""), env: cleanEnviron()}
 	var ranks []string
-	for _, uri := range g.startFlux(3) {
+	for _, uri := range g.startFlux(3, nil) {
 		ranks = append(ranks, Command(t, "flux", "getattr", "rank").With("FLUX_URI="+uri).OK())
 	}
 	if got := strings.Join(ranks, ""); got != "0\n1\n2\n" {

@@ -12,11 +12,12 @@ import (
 // rail0, rail1 and so on that lead to the other nodes and nowhere else:
 //
 //	network := harness.NewNetwork(t, 1)
-//	g := harness.Start(t, harness.Options{Configure: network.Join})
+//	g := harness.Start(t, harness.Options{Network: network})
 type Network struct {
 	t     testing.TB
 	rails int
 	hub   int // a process in the namespace of the bridges
+	hosts map[int][]string
 }
 
 // NewNetwork skips the test where namespaces cannot be made.
@@ -26,7 +27,7 @@ func NewNetwork(t testing.TB, rails int) *Network {
 		NeedProgram(t, program)
 	}
 	NeedRoot(t)
-	w := &Network{t: t, rails: rails}
+	w := &Network{t: t, rails: rails, hosts: map[int][]string{}}
 	w.hub = w.namespace()
 	for rail := range rails {
 		w.shell(enter(w.hub), "ip link add name bridge%d up type bridge", rail)
@@ -49,18 +50,41 @@ func (w *Network) shell(prefix []string, format string, args ...any) string {
 	return Command(w.t, slices.Concat(prefix, []string{"sh", "-ec", fmt.Sprintf(format, args...)})...).OK()
 }
 
-// Join is for Options.Configure.
-func (w *Network) Join(n *Node) {
+// host returns the prefix of commands in a rank's namespace, which it makes on first use.
+func (w *Network) host(rank int) []string {
 	w.t.Helper()
+	if prefix, made := w.hosts[rank]; made {
+		return prefix
+	}
 	pid := w.namespace()
 	// UCX looks for interfaces in /sys, which shows the namespace that mounted it.
-	n.Prefix = append(enter(pid), "unshare", "--mount", "--propagation=slave", "sh", "-c", `mount -t sysfs sysfs /sys && exec "$@"`, "sh")
-	n.Env = append(n.Env, "DYAD_LISTEN=rail0")
+	prefix := append(enter(pid), "unshare", "--mount", "--propagation=slave", "sh", "-c", `mount -t sysfs sysfs /sys && exec "$@"`, "sh")
 	for rail := range w.rails {
-		w.shell(enter(w.hub), "ip link add name port%[1]d-%[2]d master bridge%[2]d up type veth peer name rail%[2]d netns %[3]d", n.Rank, rail, pid)
-		w.shell(n.Prefix, "ip address add 10.0.%[1]d.%[2]d/24 dev rail%[1]d; ip link set rail%[1]d up", rail, n.Rank+1)
-		Eventually(w.t, "the link is up", func() bool { return strings.Contains(w.shell(n.Prefix, "ip link show rail%d", rail), "state UP") })
+		w.shell(enter(w.hub), "ip link add name port%[1]d-%[2]d master bridge%[2]d up type veth peer name rail%[2]d netns %[3]d", rank, rail, pid)
+		w.shell(prefix, "ip address add 10.0.%[1]d.%[2]d/24 dev rail%[1]d; ip link set rail%[1]d up", rail, rank+1)
+		Eventually(w.t, "the link is up", func() bool { return strings.Contains(w.shell(prefix, "ip link show rail%d", rail), "state UP") })
 	}
+	w.hosts[rank] = prefix
+	return prefix
+}
+
+const listenOnRail = "DYAD_LISTEN=rail0"
+
+// Join is for Options.Configure. Under Flux, use Options.Network.
+func (w *Network) Join(n *Node) {
+	w.t.Helper()
+	n.Prefix = w.host(n.Rank)
+	n.Env = append(n.Env, listenOnRail)
+}
+
+// brokerScript is a shell script that runs a broker's command line in the namespace of its rank.
+func (w *Network) brokerScript(size int) string {
+	w.t.Helper()
+	script := "export " + listenOnRail + "\ncase $PMI_RANK in\n"
+	for rank := range size {
+		script += fmt.Sprintf("%d) exec '%s' \"$@\" ;;\n", rank, strings.Join(w.host(rank), "' '"))
+	}
+	return script + "esac\nexit 1\n"
 }
 
 // Filter applies an nftables rule to the packets that reach a node, until Mend.

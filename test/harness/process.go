@@ -64,6 +64,20 @@ func (c *Cmd) Start() *Process {
 	return p
 }
 
+// Converse starts the command with a socket as its standard input, and returns
+// the other end, which takes deadlines.
+func (c *Cmd) Converse() (*Process, *os.File) {
+	c.t.Helper()
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	must(c.t, err)
+	must(c.t, unix.SetNonblock(ends[0], true))
+	ours, theirs := os.NewFile(uintptr(ends[0]), "conversation"), os.NewFile(uintptr(ends[1]), "stdin")
+	defer theirs.Close()
+	c.t.Cleanup(func() { _ = ours.Close() })
+	c.Stdin = theirs
+	return c.Start(), ours
+}
+
 func outputFile(t testing.TB) *os.File {
 	t.Helper()
 	fd, err := unix.MemfdCreate("output", unix.MFD_CLOEXEC)
