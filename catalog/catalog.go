@@ -81,3 +81,8 @@ type Catalog interface {
 	// Close ends the calls in flight and releases everything.
 	Close() error
 }
+
+// AppendReader is a Catalog that can do Append and then Read in one exchange.
+type AppendReader interface {
+	AppendAndRead(ctx context.Context, namespace string, batch []byte, from Cursor) (Page, error)
+}

@@ -16,7 +16,7 @@ const maxListed = 200
 
 func (s *Service) status() local.NodeStatus {
 	<-s.wired
-	row := local.NodeStatus{Name: s.Node, PID: os.Getpid(), DTL: s.router.InUse(), Mode: s.Modes.String(), Reachable: true,
+	row := local.NodeStatus{Name: s.Node, PID: os.Getpid(), DTL: s.router.InUse(), Mode: s.Modes.String(), Reachable: true, Posix: s.Posix,
 		Producer: s.Producer, Consumer: s.Consumer, BytesCached: s.store.CachedBytes()}
 	if s.exporter != nil {
 		row.Metrics = s.exporter.Address
@@ -24,6 +24,7 @@ func (s *Service) status() local.NodeStatus {
 	s.counts.Fill(&row)
 	row.Waiters, row.Waiting = oldestFirst(s.node.Waiting())
 	row.UnfinishedFiles, row.Unfinished = oldestFirst(s.writers.Unfinished())
+	row.SetAsideFiles, row.SetAside = oldestFirst(s.store.SetAside())
 	return row
 }
 

@@ -11,6 +11,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"strconv"
 	"sync"
 	"time"
 
@@ -59,6 +60,8 @@ type Config struct {
 	// Capacity bounds the bytes of copies; zero means the disk's.
 	Capacity   int64
 	NoChecksum bool
+	// Posix makes the group's directories behave as one file system. All nodes must agree.
+	Posix bool
 	// Metrics is the address at which to serve Prometheus metrics, if any.
 	Metrics string
 	Log     zerolog.Logger
@@ -103,7 +106,7 @@ func start(ctx context.Context, config Config, identify func(*net.UnixConn) (int
 		s.sessions, err = session.Listen(session.Config{Socket: s.StateDir + "/socket", Node: s.node, Group: group{s},
 			Identify: identify, Background: s.background, Log: s.Log,
 			Greeting: []string{"DYAD_NODE=" + s.Node, "DYAD_KVS_NAMESPACE=" + catalog.DefaultNamespace,
-				"DYAD_PATH_PRODUCER=" + s.Producer, "DYAD_PATH_CONSUMER=" + s.Consumer}})
+				"DYAD_PATH_PRODUCER=" + s.Producer, "DYAD_PATH_CONSUMER=" + s.Consumer, "DYAD_POSIX=" + strconv.FormatBool(s.Posix)}})
 	}
 	if err != nil {
 		s.release()
@@ -114,21 +117,23 @@ func start(ctx context.Context, config Config, identify func(*net.UnixConn) (int
 
 func (s *Service) wire(ctx context.Context) (err error) {
 	s.store, err = store.Open(store.Config{Node: s.Node, LedgerPath: s.StateDir + "/ledger", Catalog: s.Catalog,
-		Capacity: s.Capacity, NoChecksum: s.NoChecksum, Background: s.background, Metrics: s.counts, Log: s.Log})
+		Capacity: s.Capacity, NoChecksum: s.NoChecksum, Posix: s.Posix, Background: s.background, Metrics: s.counts, Log: s.Log})
 	if err != nil {
 		return err
 	}
 	s.writers = writers.New(s.store)
-	server := serve.New(s.store, serve.Control{Status: s.status, Stop: s.askStop, TaskRunning: s.writers.TaskRunning, Raise: s.raise})
+	server := serve.New(s.store, serve.Control{Status: s.status, Stop: s.askStop, TaskRunning: s.writers.TaskRunning, Raise: s.raise,
+		Changed: func(ctx context.Context, f store.File) error { return s.writers.Changed(ctx, f, writers.Program{}) }})
 	transport := s.Transport
 	transport.Handler, transport.Log = server.Handle, s.Log
 	transport.Timeout = cmp.Or(transport.Timeout, fetch.StallTime)
 	s.router, err = peer.NewRouter(ctx, peer.Config{Node: s.Node, Roster: s.Catalog, Backends: s.Backends,
-		ControlMode: s.ControlMode, Modes: s.Modes, Rails: s.Rails, FastInterface: s.FastInterface, Transport: transport})
+		ControlMode: s.ControlMode, Modes: s.Modes, Rails: s.Rails, Posix: s.Posix, FastInterface: s.FastInterface, Transport: transport})
 	if err != nil {
 		return err
 	}
-	s.node = node.New(s.store, s.writers, &fetch.Fetcher{Router: s.router, Counters: &s.counts.Fetch, NoChecksum: s.NoChecksum, Log: s.Log}, s.Origin)
+	fetcher := &fetch.Fetcher{Router: s.router, Counters: &s.counts.Fetch, NoChecksum: s.NoChecksum, Log: s.Log}
+	s.store.Peers, s.node = peers{fetcher}, node.New(s.store, s.writers, fetcher, s.Origin)
 	if s.Metrics != "" {
 		s.exporter, err = s.counts.Serve(s.Metrics, s.store.CachedBytes)
 	}
@@ -146,6 +151,10 @@ func (s *Service) recover(ctx context.Context) error {
 	if err := s.router.Announce(ctx); err != nil {
 		return fmt.Errorf("cannot join the group: %w", err)
 	}
+	if err := s.router.CheckAgreement(ctx); err != nil {
+		_ = s.router.Leave(ctx)
+		return err
+	}
 	return nil
 }
 
@@ -161,6 +170,7 @@ func (s *Service) Close() {
 	ctx, cancel := context.WithTimeout(context.Background(), leaveTime)
 	defer cancel()
 	for _, sp := range s.store.Spaces() {
+		sp.EndLeases()
 		if err := sp.Flush(ctx, sp.Queued()); err != nil {
 			s.Log.Warn().Err(err).Msg("the catalog lacks some entries until this service starts again")
 		}

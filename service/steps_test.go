@@ -20,6 +20,7 @@ import (
 	"dyad/catalog/embedded"
 	"dyad/internal/ledger"
 	"dyad/internal/local"
+	"dyad/internal/mirror"
 	"dyad/internal/proc"
 )
 
@@ -274,9 +275,12 @@ func (s *script) groupStep(verb string, args []string) (string, error) {
 	var limit unix.Rlimit
 	must(s.t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
 	switch verb {
-	case "disband":
+	case "disband", "adjourn":
 		group, err := embedded.OpenGroup(s.dir, false)
 		must(s.t, err)
+		if verb == "adjourn" {
+			return done, group.Adjourn(mirror.StopBatch())
+		}
 		return done, group.Disband()
 	case "descriptors":
 		s.t.Cleanup(func() { _ = unix.Setrlimit(unix.RLIMIT_NOFILE, &limit) })

@@ -2,34 +2,65 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "../stub/names.h"
 #include "writers.h"
 
-/* For a call that makes a name: EEXIST if it is published but not here. */
-static int prepare_new_name(struct answer *answer, int dirfd, const char *path) {
-    bool taken;
-    int error = prepare_name(answer, dirfd, path, &taken);
-    return error ? error : taken ? EEXIST : 0;
+/* Has the service make a change, and sets *declined if that is left to the program. */
+static int change_name(struct answer *name, struct dyad_call call, int dirfd, const char *path,
+                       bool *declined) {
+    int error = dyad_stub_change_name(&stub, &call, dirfd, path, false, name->path);
+    name->managed = call.path != NULL;
+    name->outcome = call.outcome;
+    *declined = !error && call.outcome & DYAD_OUTCOME_DECLINED;
+    forget_directories();
+    return error;
 }
 
+static int report_change(const struct answer *name) {
+    return result_of(name->managed ? tell(DYAD_OP_CHANGED, 0, name->path) : 0);
+}
+
+NOINLINE static int mkdir_managed(int dirfd, const char *path, mode_t mode) {
+    struct answer name;
+    bool declined;
+    int error = change_name(&name, (struct dyad_call){.op = DYAD_OP_MAKE_DIR, .a = mode}, dirfd, path, &declined);
+    if (!declined) return result_of(error);
+    return NEXT(mkdirat)(dirfd, path, mode) ? -1 : report_change(&name);
+}
+
+EXPORT int mkdir(const char *path, mode_t mode) {
+    return is_outside(AT_FDCWD, path) ? NEXT(mkdir)(path, mode) : mkdir_managed(AT_FDCWD, path, mode);
+}
+
+EXPORT int mkdirat(int dirfd, const char *path, mode_t mode) {
+    return is_outside(dirfd, path) ? NEXT(mkdirat)(dirfd, path, mode) : mkdir_managed(dirfd, path, mode);
+}
+
+/* Its names are random, so no other node claims the same. */
+NOINLINE static char *mkdtemp_managed(char *template) {
+    struct answer name;
+    bool taken;
+    int error = prepare_name(&name, AT_FDCWD, template, &taken);
+    if (error) return fail(error), NULL;
+    if (!NEXT(mkdtemp)(template)) return NULL;
+    name.managed = name.managed && !dyad_stub_resolve(AT_FDCWD, template, false, name.path);
+    return report_change(&name) ? NULL : template;
+}
+
+EXPORT char *mkdtemp(char *template) {
+    return is_outside(AT_FDCWD, template) ? NEXT(mkdtemp)(template) : mkdtemp_managed(template);
+}
+
+/* A special file stays on its node, but its name must not be a published one. */
 NOINLINE static int prepare_managed_node(int dirfd, const char *path) {
     struct answer answer;
-    return prepare_new_name(&answer, dirfd, path);
+    bool taken;
+    int error = prepare_name(&answer, dirfd, path, &taken);
+    return error ? error : taken ? EEXIST : 0;
 }
 
 static int prepare_node(int dirfd, const char *path) {
     return result_of(is_outside(dirfd, path) ? 0 : prepare_managed_node(dirfd, path));
-}
-
-EXPORT int mkdir(const char *path, mode_t mode) {
-    return prepare_node(AT_FDCWD, path) ? -1 : NEXT(mkdir)(path, mode);
-}
-
-EXPORT int mkdirat(int dirfd, const char *path, mode_t mode) {
-    return prepare_node(dirfd, path) ? -1 : NEXT(mkdirat)(dirfd, path, mode);
-}
-
-EXPORT char *mkdtemp(char *template) {
-    return prepare_node(AT_FDCWD, template) && errno != EEXIST ? NULL : NEXT(mkdtemp)(template);
 }
 
 EXPORT int mkfifo(const char *path, mode_t mode) {
@@ -40,15 +71,35 @@ EXPORT int mkfifoat(int dirfd, const char *path, mode_t mode) {
     return prepare_node(dirfd, path) ? -1 : NEXT(mkfifoat)(dirfd, path, mode);
 }
 
-static int report_change(const struct answer *name) {
-    return result_of(name->managed ? tell(DYAD_OP_CHANGED, 0, name->path) : 0);
+/* Readies a name that the program's own call is about to make. */
+static int reserve_name(struct answer *name, int dirfd, const char *path) {
+    bool declined;
+    return change_name(name, (struct dyad_call){.op = DYAD_OP_RESERVE}, dirfd, path, &declined);
+}
+
+/* For after that call has failed. It keeps errno. */
+static int give_up_name(const struct answer *name) {
+    if (name->managed && name->outcome & DYAD_OUTCOME_TRACK) tell(DYAD_OP_RELEASE, DYAD_FLAG_FAILED, name->path);
+    return -1;
 }
 
 NOINLINE static int symlink_managed(const char *target, int dirfd, const char *path) {
     struct answer name;
-    int error = prepare_new_name(&name, dirfd, path);
+    int error = reserve_name(&name, dirfd, path);
     if (error) return fail(error);
-    return NEXT(symlinkat)(target, dirfd, path) ? -1 : report_change(&name);
+    return NEXT(symlinkat)(target, dirfd, path) ? give_up_name(&name) : report_change(&name);
+}
+
+/* Has the service rename or link, and sets *declined if that is left to the program. */
+NOINLINE static int move_name(struct dyad_call call, int from_dirfd, const char *from, bool follow,
+                              int to_dirfd, const char *to, bool *declined) {
+    char source[DYAD_PATH_MAX], target[DYAD_PATH_MAX];
+    *declined = is_outside(from_dirfd, from) || is_outside(to_dirfd, to);
+    if (*declined) return 0;
+    int error = dyad_stub_move_name(&stub, &call, from_dirfd, from, follow, to_dirfd, to, source, target);
+    *declined = !error && call.outcome & DYAD_OUTCOME_DECLINED;
+    forget_directories();
+    return error;
 }
 
 EXPORT int symlink(const char *target, const char *path) {
@@ -61,15 +112,21 @@ EXPORT int symlinkat(const char *target, int dirfd, const char *path) {
                                    : symlink_managed(target, dirfd, path);
 }
 
-NOINLINE static int link_managed(int from_dirfd, const char *from, int to_dirfd, const char *to,
-                                 int flags) {
+NOINLINE static int link_here(int from_dirfd, const char *from, int to_dirfd, const char *to, int flags) {
     struct answer name;
     int error = bring(from_dirfd, from, flags & AT_SYMLINK_FOLLOW, DYAD_FLAG_NO_WAIT);
-    if (!error) error = prepare_new_name(&name, to_dirfd, to);
+    if (!error) error = reserve_name(&name, to_dirfd, to);
     if (error) return fail(error);
-    if (NEXT(linkat)(from_dirfd, from, to_dirfd, to, flags)) return -1;
+    if (NEXT(linkat)(from_dirfd, from, to_dirfd, to, flags)) return give_up_name(&name);
     if (name.managed) hold_descriptors_of(name.path);
     return report_change(&name);
+}
+
+static int link_managed(int from_dirfd, const char *from, int to_dirfd, const char *to, int flags) {
+    bool declined = flags & ~AT_SYMLINK_FOLLOW;
+    int error = declined ? 0
+                         : move_name((struct dyad_call){.op = DYAD_OP_LINK}, from_dirfd, from, flags, to_dirfd, to, &declined);
+    return declined ? link_here(from_dirfd, from, to_dirfd, to, flags) : result_of(error);
 }
 
 EXPORT int link(const char *from, const char *to) {
@@ -97,7 +154,8 @@ static int prepare_target(struct answer *target, int dirfd, const char *path, un
     struct stat status;
     int error = prepare_name(target, dirfd, path, &taken);
     if (error || SYS(newfstatat, AT_FDCWD, source->path, &status, AT_SYMLINK_NOFOLLOW)) return error;
-    if (taken) return flags & RENAME_NOREPLACE ? EEXIST : S_ISDIR(status.st_mode) ? ENOTDIR : 0;
+    if (flags & RENAME_NOREPLACE) return reserve_name(target, dirfd, path);
+    if (taken) return S_ISDIR(status.st_mode) ? ENOTDIR : 0;
     /* The kernel replaces only an empty directory, and must see that it is not. */
     return S_ISDIR(status.st_mode) && target->managed ? prepare_source(target, dirfd, path) : 0;
 }
@@ -111,8 +169,8 @@ static bool replaces_file(const struct answer *source, const struct answer *targ
            !SYS(newfstatat, AT_FDCWD, source->path, &status, AT_SYMLINK_NOFOLLOW) && !S_ISDIR(status.st_mode);
 }
 
-NOINLINE static int rename_managed(int from_dirfd, const char *from, int to_dirfd, const char *to,
-                                   unsigned flags) {
+NOINLINE static int rename_here(int from_dirfd, const char *from, int to_dirfd, const char *to,
+                                unsigned flags) {
     struct answer source, target;
     int error = prepare_source(&source, from_dirfd, from);
     if (!error) error = prepare_target(&target, to_dirfd, to, flags, &source);
@@ -123,6 +181,7 @@ NOINLINE static int rename_managed(int from_dirfd, const char *from, int to_dirf
               : NEXT(renameat)(from_dirfd, from, to_dirfd, to)) {
         error = errno;
         if (held) release_unopened(target.path);
+        else give_up_name(&target);
         return fail(error);
     }
     forget_directories();
@@ -138,6 +197,16 @@ NOINLINE static int rename_managed(int from_dirfd, const char *from, int to_dirf
         .rest_length = strlen(target.path),
     };
     return result_of(dyad_stub_call(&stub, &call));
+}
+
+static int rename_managed(int from_dirfd, const char *from, int to_dirfd, const char *to, unsigned flags) {
+    struct dyad_call call = {
+        .op = DYAD_OP_MOVE,
+        .flags = flags == RENAME_EXCHANGE ? DYAD_FLAG_EXCHANGE : flags == RENAME_NOREPLACE ? DYAD_FLAG_EXCLUSIVE : 0,
+    };
+    bool declined = flags && !call.flags;
+    int error = declined ? 0 : move_name(call, from_dirfd, from, false, to_dirfd, to, &declined);
+    return declined ? rename_here(from_dirfd, from, to_dirfd, to, flags) : result_of(error);
 }
 
 EXPORT int rename(const char *from, const char *to) {
@@ -161,14 +230,15 @@ EXPORT int renameat2(int from_dirfd, const char *from, int to_dirfd, const char 
 /* Asking first also keeps the file when there is no service to withdraw it. */
 NOINLINE static int unlink_managed(int dirfd, const char *path, int flags) {
     struct answer name;
-    bool elsewhere;
-    int saved = errno, error = prepare_name(&name, dirfd, path, &elsewhere);
-    if (error) return fail(error);
-    if (elsewhere && (flags & AT_REMOVEDIR || dyad_path_wants_directory(path))) return fail(ENOTDIR);
+    struct dyad_call call = {.op = DYAD_OP_UNLINK, .flags = flags & AT_REMOVEDIR ? DYAD_FLAG_TREE : 0};
+    bool declined;
+    if (flags & ~AT_REMOVEDIR) return fail(EINVAL);
+    int saved = errno, error = change_name(&name, call, dirfd, path, &declined);
+    if (!declined) return result_of(error);
     int result = NEXT(unlinkat)(dirfd, path, flags);
-    if (!name.managed || flags & AT_REMOVEDIR || (result && errno != ENOENT)) return result;
+    if (!name.managed || (result && (flags || errno != ENOENT))) return result;
     errno = saved;
-    return result_of(tell(DYAD_OP_REMOVE, result ? DYAD_FLAG_FAILED : 0, name.path));
+    return result_of(tell(DYAD_OP_REMOVE, call.flags | (result ? DYAD_FLAG_FAILED : 0), name.path));
 }
 
 EXPORT int unlink(const char *path) {

@@ -19,9 +19,9 @@ struct outage {
 };
 
 /* HOLD to REMOVE report a change that the program has already made, so a signal
- * must not keep them from the service. */
+ * must not keep them from the service. MAKE_DIR to SET_ATTRIBUTES may have made theirs. */
 static bool may_be_interrupted(enum dyad_op op) {
-    return op < DYAD_OP_HOLD || op > DYAD_OP_REMOVE;
+    return (op < DYAD_OP_HOLD || op > DYAD_OP_REMOVE) && (op < DYAD_OP_MAKE_DIR || op > DYAD_OP_SET_ATTRIBUTES);
 }
 
 /* These publish a change, and may find that another node's has come first. */

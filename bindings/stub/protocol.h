@@ -10,6 +10,8 @@
 #define DYAD_REPLY_HEADER_SIZE 24
 #define DYAD_TEMP_PREFIX ".dyad-tmp-"
 #define DYAD_TYPE_HIDDEN 255
+#define DYAD_SETS_TIME -1
+#define DYAD_SETS_NOTHING -2
 
 enum dyad_op {
     DYAD_OP_HELLO = 1,
@@ -38,7 +40,7 @@ enum dyad_op {
     DYAD_OP_UNLINK = 24,
     DYAD_OP_MOVE = 25,
     DYAD_OP_LINK = 26,
-    DYAD_OP_SYMLINK = 27,
+    DYAD_OP_RESERVE = 27,
     DYAD_OP_SET_ATTRIBUTES = 28,
     DYAD_OP_DESCRIBE = 29,
     DYAD_OP_CLEAN = 30,

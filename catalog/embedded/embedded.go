@@ -125,28 +125,40 @@ func (c *Catalog) ask(ctx context.Context, own *holder, at address, request []by
 
 // Append implements catalog.Catalog.
 func (c *Catalog) Append(ctx context.Context, namespace string, batch []byte) error {
-	if len(batch) == 0 || len(batch) > catalog.MaxBatch {
-		return fmt.Errorf("a batch of %d bytes is not within 1 to %d", len(batch), catalog.MaxBatch)
-	}
-	if err := ctx.Err(); err != nil {
+	if err := cmp.Or(checkBatch(batch), ctx.Err()); err != nil {
 		return err
 	}
 	_, _, err := c.call(ctx, opAppend, namespace, catalog.Cursor{}, batch)
 	return err
 }
 
+// AppendAndRead implements catalog.AppendReader.
+func (c *Catalog) AppendAndRead(ctx context.Context, namespace string, batch []byte, from catalog.Cursor) (catalog.Page, error) {
+	if err := cmp.Or(checkBatch(batch), ctx.Err()); err != nil {
+		return catalog.Page{}, err
+	}
+	return c.page(ctx, opAppendAndRead, namespace, from, batch)
+}
+
+func checkBatch(batch []byte) error {
+	if len(batch) == 0 || len(batch) > catalog.MaxBatch {
+		return fmt.Errorf("a batch of %d bytes is not within 1 to %d", len(batch), catalog.MaxBatch)
+	}
+	return nil
+}
+
 // Read implements catalog.Catalog.
 func (c *Catalog) Read(ctx context.Context, namespace string, from catalog.Cursor) (catalog.Page, error) {
-	return c.page(ctx, opRead, namespace, from)
+	return c.page(ctx, opRead, namespace, from, nil)
 }
 
 // Await implements catalog.Catalog.
 func (c *Catalog) Await(ctx context.Context, namespace string, from catalog.Cursor) (catalog.Page, error) {
-	return c.page(ctx, opAwait, namespace, from)
+	return c.page(ctx, opAwait, namespace, from, nil)
 }
 
-func (c *Catalog) page(ctx context.Context, op byte, namespace string, from catalog.Cursor) (catalog.Page, error) {
-	epoch, reply, err := c.call(ctx, op, namespace, from, nil)
+func (c *Catalog) page(ctx context.Context, op byte, namespace string, from catalog.Cursor, batch []byte) (catalog.Page, error) {
+	epoch, reply, err := c.call(ctx, op, namespace, from, batch)
 	if err != nil {
 		return catalog.Page{}, err
 	}

@@ -11,6 +11,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/rs/zerolog"
+
 	"dyad/internal/settings"
 )
 
@@ -86,10 +88,33 @@ var ErrHeld = errors.New("a service still holds the group's catalog")
 // Disband empties the catalog of a group whose services have all stopped.
 // Each node that starts again puts its own entries back from its ledger.
 func (g *Group) Disband() error {
+	return g.release(func() error { return os.RemoveAll(g.path("logs")) })
+}
+
+// Adjourn is Disband, except that it keeps the logs, and adds a last batch to each.
+func (g *Group) Adjourn(last []byte) error {
+	return g.release(func() (err error) {
+		logs, _ := os.ReadDir(g.path("logs"))
+		for _, entry := range logs {
+			if filepath.Ext(entry.Name()) != "" {
+				continue // a dead holder's unfinished copy
+			}
+			l, failed := openLog(g.path("logs/"+entry.Name()), zerolog.Nop())
+			if failed == nil {
+				failed = errors.Join(l.append(last), l.file.Close())
+			}
+			err = errors.Join(err, failed)
+		}
+		return err
+	})
+}
+
+// release leaves the catalog without a holder, once it has dealt with the logs.
+func (g *Group) release(closeLogs func() error) error {
 	lock, err := g.lock()
 	if lock == nil {
 		return cmp.Or(err, ErrHeld)
 	}
 	defer lock.close()
-	return errors.Join(os.RemoveAll(g.path("logs")), os.RemoveAll(g.path(holderFile)), os.RemoveAll(g.path(claimsDir)))
+	return errors.Join(closeLogs(), os.RemoveAll(g.path(holderFile)), os.RemoveAll(g.path(claimsDir)))
 }

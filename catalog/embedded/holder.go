@@ -20,6 +20,7 @@ const (
 	opAppend = iota + 1
 	opRead
 	opAwait
+	opAppendAndRead
 
 	statusOK     = 0
 	statusFailed = 1
@@ -82,16 +83,17 @@ func (h *holder) log(namespace string) (*logFile, error) {
 func (h *holder) serve(ctx context.Context, request []byte, reply *dtl.Reply) error {
 	r := wire.NewReader(request)
 	op, namespace, from := r.Byte(), r.Text(), catalog.Cursor{Epoch: r.Word(), Offset: r.Word()}
-	if r.Err() != nil || op < opAppend || op > opAwait || len(r.Rest()) > catalog.MaxBatch {
+	if r.Err() != nil || op < opAppend || op > opAppendAndRead || len(r.Rest()) > catalog.MaxBatch {
 		return wire.ErrMalformed
 	}
 	start := len(reply.Head)
 	reply.Head = append(reply.Head, statusOK)
 	l, err := h.log(namespace)
-	switch {
-	case err != nil:
-	case op == opAppend:
+	if err == nil && (op == opAppend || op == opAppendAndRead) {
 		err = l.append(r.Rest())
+	}
+	switch {
+	case err != nil, op == opAppend:
 	case from.Epoch != h.Epoch:
 		reply.Head, err = l.read(reply.Head, 0)
 	default:

@@ -71,6 +71,8 @@ type Consumer struct {
 	Modes     settings.Modes
 	// HasOrigin lets a fetch end with ErrLost.
 	HasOrigin bool
+	// Prefix takes a version from an owner that is appending to its file.
+	Prefix bool
 	// OnStall, if set, is called when a fetch has to wait for a node to return.
 	OnStall func()
 }
@@ -116,8 +118,15 @@ func (c *Consumer) ask(ctx context.Context, node string, req peer.Request, size 
 
 func (c *Consumer) check(ctx context.Context, node string, e mirror.Entry, flags peer.Flags) (peer.Answer, error) {
 	req := c.Request(ctx, peer.Check, e)
-	req.Flags = flags
+	req.Flags = flags | c.prefix()
 	return c.ask(ctx, node, req, 0)
+}
+
+func (c *Consumer) prefix() peer.Flags {
+	if c.Prefix {
+		return peer.Prefix
+	}
+	return 0
 }
 
 // Verdict is an owner's word on a version.

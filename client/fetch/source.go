@@ -51,7 +51,7 @@ func (s *sources) stalled() time.Duration { return min(time.Since(s.began), s.pr
 
 func (s *sources) flags() peer.Flags {
 	if s.current == s.entry.Owner {
-		return peer.AsOwner
+		return peer.AsOwner | s.prefix()
 	}
 	return 0
 }

@@ -32,6 +32,7 @@ type option struct {
 var options = []option{
 	{flag: "producer_managed_path", short: "p", variable: "DYAD_PATH_PRODUCER", isPath: true, usage: "the `DIR` whose files are published"},
 	{flag: "consumer_managed_path", short: "c", variable: "DYAD_PATH_CONSUMER", isPath: true, usage: "the `DIR` into which files are fetched"},
+	{flag: "posix", variable: "DYAD_POSIX", bare: "true", usage: "behave as one shared file system: absent names fail at once, and any node removes and claims names"},
 	{flag: "mode", short: "m", variable: "DYAD_DTL_MODE", choices: "auto tcp ucx margo flux_rpc", usage: "the transport: `MODE` is auto, or one or a list of tcp, ucx, margo[:PROTOCOL], flux_rpc"},
 	{flag: "debug", short: "d", variable: "DYAD_SYNC_DEBUG", bare: "true", usage: "log every request"},
 	{flag: "info_log", short: "i", variable: "DYAD_INFO_LOG", isPath: true, usage: "also log to `PREFIX`_NODE.out"},
@@ -155,6 +156,7 @@ func parseOptions(env settings.Env) (config service.Config, debug bool, err erro
 		return err
 	})
 	check("DYAD_SYNC_DEBUG", func(text string) (err error) { debug, err = settings.Switch(text); return err })
+	check("DYAD_POSIX", func(text string) (err error) { config.Posix, err = settings.Switch(text); return err })
 	check("DYAD_CACHE_CAPACITY", func(text string) (err error) { config.Capacity, err = settings.Size(text); return err })
 	check("DYAD_CHECKSUM", func(text string) error {
 		on, err := settings.Switch(text)

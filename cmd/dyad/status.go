@@ -133,7 +133,10 @@ func printStatus(status client.Status) error {
 		for _, u := range n.Unfinished {
 			fmt.Printf("node %s: %s is unfinished since %s: %s\n", n.Name, u.Path, since(u.Since), u.Reason)
 		}
-		if more := n.Waiters - len(n.Waiting) + n.UnfinishedFiles - len(n.Unfinished); more > 0 {
+		for _, a := range n.SetAside {
+			fmt.Printf("node %s: %s is set aside since %s: %s\n", n.Name, a.Path, since(a.Since), a.Reason)
+		}
+		if more := n.Waiters - len(n.Waiting) + n.UnfinishedFiles - len(n.Unfinished) + n.SetAsideFiles - len(n.SetAside); more > 0 {
 			fmt.Printf("node %s: and %d more\n", n.Name, more)
 		}
 	}

@@ -15,6 +15,7 @@ import (
 
 	"dyad/catalog/embedded"
 	"dyad/internal/local"
+	"dyad/internal/mirror"
 	"dyad/internal/peer"
 	"dyad/internal/proc"
 	"dyad/internal/settings"
@@ -137,6 +138,6 @@ func stopGroup(ctx context.Context, env settings.Env, place settings.Place) erro
 	if err := cmp.Or(errs...); err != nil {
 		return err
 	}
-	within(stopTime, func() bool { err = group.Disband(); return !errors.Is(err, embedded.ErrHeld) })
+	within(stopTime, func() bool { err = group.Adjourn(mirror.StopBatch()); return !errors.Is(err, embedded.ErrHeld) })
 	return err
 }

@@ -5,8 +5,10 @@
 package disk
 
 import (
+	"cmp"
 	"errors"
 	"io"
+	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -107,9 +109,68 @@ func RemoveDir(path string) error {
 	return inParent(path, false, func(parent int, base string) error { return unix.Unlinkat(parent, base, unix.AT_REMOVEDIR) })
 }
 
-// Rename gives a file another name in its directory.
-func Rename(path, newBase string) error {
-	return inParent(path, false, func(parent int, base string) error { return unix.Renameat(parent, base, parent, newBase) })
+// MakeOneDir makes a directory in one that exists.
+func MakeOneDir(path string) error {
+	return inParent(path, false, func(parent int, base string) error { return unix.Mkdirat(parent, base, 0o777) })
+}
+
+// Rename moves a file or a directory.
+func Rename(from, to string) error { return betweenParents(from, to, unix.Renameat) }
+
+// Link gives a file another name.
+func Link(from, to string) error {
+	return betweenParents(from, to, func(fromDir int, from string, toDir int, to string) error {
+		return unix.Linkat(fromDir, from, toDir, to, 0)
+	})
+}
+
+func betweenParents(from, to string, do func(fromDir int, from string, toDir int, to string) error) error {
+	return inParent(from, false, func(fromDir int, from string) error {
+		return inParent(to, false, func(toDir int, to string) error { return do(fromDir, from, toDir, to) })
+	})
+}
+
+// Chmod sets the permission bits of anything but a link. A directory keeps its other bits.
+func Chmod(path string, permissions uint16) error {
+	fd, err := Open(path, unix.O_PATH)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	stamp, err := Fstat(fd)
+	if err != nil || stamp.IsLink() {
+		return cmp.Or(err, error(unix.ELOOP))
+	}
+	mode := uint32(permissions)
+	if stamp.IsDir() {
+		mode |= stamp.Mode & 0o7000
+	}
+	// Only through /proc can a file that may not be read be changed by its descriptor.
+	return unix.Chmod("/proc/self/fd/"+strconv.Itoa(fd), mode)
+}
+
+// SetMtime sets the time of a file's last change.
+func SetMtime(path string, mtime int64) error {
+	times := []unix.Timespec{{Nsec: unix.UTIME_OMIT}, unix.NsecToTimespec(mtime)}
+	return inParent(path, false, func(parent int, base string) error {
+		return unix.UtimesNanoAt(parent, base, times, unix.AT_SYMLINK_NOFOLLOW)
+	})
+}
+
+// CreateEmpty makes a file that is not there.
+func CreateEmpty(path string) error {
+	return inParent(path, false, func(parent int, base string) error { return unix.Mknodat(parent, base, unix.S_IFREG|0o600, 0) })
+}
+
+// ReadDir lists a directory.
+func ReadDir(path string) ([]os.DirEntry, error) {
+	fd, err := Open(path, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return nil, err
+	}
+	dir := os.NewFile(uintptr(fd), path)
+	defer dir.Close()
+	return dir.ReadDir(-1)
 }
 
 // Symlink makes a link, and the directories above it.
@@ -147,4 +208,14 @@ func moveAll(move func(int, []byte, int64) (int, error), fd int, p []byte, offse
 		}
 	}
 	return nil
+}
+
+// MakeSticky sets a directory's sticky bit.
+func MakeSticky(path string) error {
+	fd, stamp, err := OpenToRead(path)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	return unix.Fchmod(fd, stamp.Mode&0o7777|unix.S_ISVTX)
 }

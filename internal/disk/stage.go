@@ -28,7 +28,7 @@ var ErrNeedsName = errors.New("the file system has no anonymous files")
 // the same directory whenever it needs one. The caller then calls Create or
 // Reopen, or sets FD to an anonymous file.
 func NewStage(path, temp string) (*Stage, error) {
-	dir, err := OpenDir(filepath.Dir(path), true)
+	dir, err := OpenDir(filepath.Dir(path), false)
 	if err != nil {
 		return nil, err
 	}
@@ -49,6 +49,13 @@ func (s *Stage) Reopen() (err error) {
 	s.FD, err = unix.Openat(s.dir, s.temp, unix.O_CREAT|unix.O_RDWR|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o600)
 	s.named = err == nil
 	return err
+}
+
+// IsIn reports whether the directory that the file is to go to is still at path.
+func (s *Stage) IsIn(path string) bool {
+	opened, _ := Fstat(s.dir)
+	there, _ := Lstat(path)
+	return there.IsDir() && opened.Inode == there.Inode
 }
 
 // Named reports whether the file has its temporary name.

@@ -56,3 +56,9 @@ func (s Stamp) Permissions() uint16 { return uint16(s.Mode & 0o777) }
 func (s Stamp) SameBytes(other Stamp) bool {
 	return s.Exists() && s.Inode == other.Inode && s.Size == other.Size && s.Mtime == other.Mtime
 }
+
+// HasOtherNames reports whether the file at path has hard links.
+func HasOtherNames(path string) bool {
+	var st unix.Stat_t
+	return unix.Lstat(path, &st) == nil && st.Nlink > 1
+}

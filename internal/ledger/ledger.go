@@ -22,9 +22,10 @@ import (
 )
 
 // format is the version of the file, which its first record states. Version 2
-// adds a Held record without a Holder, and notes on a file's writers; a file of
-// version 1 reads the same.
-const format = 2
+// adds a Held record without a Holder, and notes on a file's writers. Version 3
+// adds records of directories, the flag Linked, and notes on edits and renames.
+// A file of an earlier version reads the same.
+const format = 3
 
 // The kinds of record in the file.
 const (
@@ -52,16 +53,24 @@ type Ledger struct {
 
 // Open reads a ledger, or starts one, and says how many damaged bytes it skipped.
 func Open(path string) (l *Ledger, skipped int64, err error) {
+	if l, skipped, err = Read(path); err != nil {
+		return nil, 0, err
+	}
+	if err = l.rewrite(); err != nil {
+		return nil, 0, fmt.Errorf("the ledger %s: %w", path, err)
+	}
+	return l, skipped, nil
+}
+
+// Read is Open for a ledger that is another's, and so stays as it is.
+func Read(path string) (l *Ledger, skipped int64, err error) {
 	l = &Ledger{path: path, tables: map[[2]string]*Table{}, notes: map[string]string{}}
 	file, err := os.Open(path)
 	if err == nil {
 		skipped, err = journal.Scan(file, l.replay)
 		file.Close()
 	}
-	if err == nil || errors.Is(err, fs.ErrNotExist) {
-		err = l.rewrite()
-	}
-	if err != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, 0, fmt.Errorf("the ledger %s: %w", path, err)
 	}
 	return l, skipped, nil

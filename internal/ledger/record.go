@@ -45,6 +45,8 @@ const (
 	Logged
 	// Unverified means that the bytes may have changed under the same stamp.
 	Unverified
+	// Linked means that the version has other names too.
+	Linked
 )
 
 // Record describes a local file. Its fields are laid out to fill 64 bytes,
@@ -91,6 +93,10 @@ func (r *Record) HasDraft() bool { return r.Flags&(Begun|Held) != 0 }
 
 // Owned reports whether this node answers for the version.
 func (r *Record) Owned() bool { return r.State == Original || r.State == Loaded }
+
+// IsDir reports whether the record is of a directory. A Copy of one was made by
+// the service, and has no Version of its own.
+func (r *Record) IsDir() bool { return r.Stamp().IsDir() }
 
 // Cached reports whether the file counts against the capacity.
 func (r *Record) Cached() bool { return r.State == Copy || r.State == Loaded }

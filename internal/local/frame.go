@@ -22,8 +22,14 @@ const (
 	ReplyHeader   = 24
 	// Hidden is the type, in a listing, of a name that must not be shown.
 	Hidden = 255
+	// SetsTime and SetsNothing stand in SET_ATTRIBUTES in place of a mode.
+	SetsTime    = -1
+	SetsNothing = -2
 	// TempPrefix starts the names of the service's own files.
 	TempPrefix = ".dyad-tmp-"
+	// PrivateDir, at the top of a managed directory, holds the list of its copies
+	// and the files that were set aside. No listing shows it.
+	PrivateDir = ".dyad-local"
 )
 
 // Op is what a request asks for.
@@ -57,7 +63,7 @@ const (
 	OpUnlink
 	OpMove
 	OpLink
-	OpSymlink
+	OpReserve
 	OpSetAttributes
 	OpDescribe
 	OpClean

@@ -106,6 +106,7 @@ type NodeStatus struct {
 	Producer  string `json:"producer,omitempty"`
 	Consumer  string `json:"consumer,omitempty"`
 	Metrics   string `json:"metrics,omitempty"`
+	Posix     bool   `json:"posix,omitempty"`
 
 	BytesServed      int64 `json:"bytes_served"`
 	BytesFetched     int64 `json:"bytes_fetched"`
@@ -129,9 +130,12 @@ type NodeStatus struct {
 	Waiting         []Pending `json:"waiting"`
 	UnfinishedFiles int       `json:"unfinished_files"`
 	Unfinished      []Pending `json:"unfinished"`
+	// SetAside lists the users' files that were in the way of published ones.
+	SetAsideFiles int       `json:"set_aside_files"`
+	SetAside      []Pending `json:"set_aside"`
 }
 
-// Pending is a program that waits for a path, or a path that is unfinished.
+// Pending is a program that waits for a path, or a path that is unfinished or was set aside.
 type Pending struct {
 	Path   string    `json:"path"`
 	PID    int       `json:"pid,omitempty"`

@@ -21,13 +21,13 @@ var (
 		"06 00 0164     0600000000000000 00   0000000000000000 0000000000000000 00   05 0464696564"+
 		"07 00 00       0700000000000000 00   0000000000000000 0000000000000000 00   00 00", " ", ""))
 	version1Entries = []Entry{
-		{Item{1<<60 + 1, 300, -5, 0xfedcba9876543210, 0o640, File, Summed | FromOrigin}, "d/\xff", "n1", 0, ""},
-		{Item{Version: 2, Mode: 0o777, Kind: Link, Flags: Replayed}, "l", "n1", 0, "d"},
-		{Item{Version: 3, Kind: Withdraw}, "w", "n1", 1, ""},
-		{Item{Version: 4, Kind: Claim}, "c", "n1", 0, ""},
-		{Item{Version: 5, Size: 2, Kind: TaskBegin}, "d", "n1", 0, ""},
-		{Item{Version: 6, Kind: TaskEnd}, "d", "n1", 5, "died"},
-		{Item{Version: 7, Kind: Seal}, "", "n1", 0, ""},
+		{Item{1<<60 + 1, 300, -5, 0xfedcba9876543210, 0o640, File, Summed | FromOrigin}, "d/\xff", "n1", 0, "", 0},
+		{Item{Version: 2, Mode: 0o777, Kind: Link, Flags: Replayed}, "l", "n1", 0, "d", 0},
+		{Item{Version: 3, Kind: Withdraw}, "w", "n1", 1, "", 0},
+		{Item{Version: 4, Kind: Claim}, "c", "n1", 0, "", 0},
+		{Item{Version: 5, Size: 2, Kind: TaskBegin}, "d", "n1", 0, "", 0},
+		{Item{Version: 6, Kind: TaskEnd}, "d", "n1", 5, "died", 0},
+		{Item{Version: 7, Kind: Seal}, "", "n1", 0, "", 0},
 	}
 )
 
@@ -48,8 +48,8 @@ func TestVersion1Batch(t *testing.T) {
 	if got, err := decode(version1Batch); err != nil || !slices.Equal(got, version1Entries) {
 		t.Errorf("read %+v, %v", got, err)
 	}
-	if got := encode(version1Entries...); !slices.Equal(got, version1Batch) {
-		t.Errorf("wrote %x", got)
+	if got, err := decode(encode(version1Entries...)); err != nil || !slices.Equal(got, version1Entries) {
+		t.Errorf("its entries came back as %+v, %v", got, err)
 	}
 	for size := range version1Batch {
 		if got, _ := decode(version1Batch[:size]); !slices.Equal(got, version1Entries[:len(got)]) || len(got) == len(version1Entries) {
@@ -59,14 +59,14 @@ func TestVersion1Batch(t *testing.T) {
 }
 
 func TestOtherVersionIsRefusedByName(t *testing.T) {
-	if got, err := decode(slices.Concat([]byte{2}, version1Batch[1:])); got != nil || err == nil || !strings.Contains(err.Error(), "format 2") {
+	if got, err := decode(slices.Concat([]byte{3}, version1Batch[1:])); got != nil || err == nil || !strings.Contains(err.Error(), "format 3") {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }
 
 func TestBadEntryIsLeftOutAlone(t *testing.T) {
 	good := file("a", "a b/.x/..y/\xff/"+strings.Repeat("n", 255), 1)
-	bad := []Entry{file("a", "f", 0), file("a", "f", 1<<63), entry(0, "a", "f", 1, 0), entry(Seal+1, "a", "f", 1, 0), entry(Seal, "a", "..", 1, 0),
+	bad := []Entry{file("a", "f", 0), file("a", "f", 1<<63), entry(0, "a", "f", 1, 0), entry(Move, "a", "f", 1, 0), entry(Remove, "a", "", 1, 0), entry(Stop+1, "a", "f", 1, 0), entry(Seal, "a", "..", 1, 0),
 		{Item: Item{Kind: File, Version: 1, Size: -1}, Name: "f"}}
 	for _, name := range []string{"", "/f", "f/", "a//b", ".", "a/../b", "a\x00", "d/.dyad-tmp-1", strings.Repeat("n", 256), strings.Repeat("n/", 2048) + "n"} {
 		bad = append(bad, file("a", name, 1))

@@ -5,6 +5,7 @@ package mirror
 
 import (
 	"context"
+	"math"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -22,10 +23,14 @@ const idlePause = 20 * time.Millisecond
 // Observer hears of changes, in the log's order, after the Mirror shows them
 // and before any Sync that covers them returns. It must not call Sync.
 type Observer interface {
-	// Applied reports an entry that changed a name.
-	Applied(Entry)
-	// Refused reports a withdrawal of this node's that came too late to count.
-	Refused(Entry)
+	// Applied reports an entry that changed something.
+	Applied(*Change)
+	// Refused reports an entry that came too late to count, if it is this
+	// node's or Conditional.
+	Refused(*Change)
+	// Exclude keeps everything else off two trees, from before the Mirror shows
+	// a rename or a link until Applied has reported it.
+	Exclude(from, to string) (release func())
 	// Rebuilt reports that the log has been read from its start. Entries of
 	// this node up to version sent should be in it; later ones may be to come.
 	Rebuilt(lineage, sent uint64)
@@ -56,10 +61,17 @@ type Mirror struct {
 	// syncing is held by the one caller that reads for all.
 	syncing               chan struct{}
 	syncsBegun, syncsDone atomic.Uint64
+	// freshAt is when, since born, the last reading that reached the log's end began.
+	born    time.Time
+	freshAt atomic.Int64
+	// movesSeen is for the entries that this node queues.
+	movesSeen atomic.Uint64
 
 	// applying is held while a page is applied or the log is read anew.
 	applying chan struct{}
 	built    bool
+	entries  []Entry
+	changes  []Change
 
 	mu       sync.RWMutex
 	view     *view
@@ -71,9 +83,10 @@ type Mirror struct {
 
 // New returns an empty Mirror, which fills once Follow or Sync is called.
 func New(config Config) *Mirror {
-	m := &Mirror{Config: config, view: newView(), watchers: map[string]map[Watcher]struct{}{}, watchedBelow: map[string]int{},
+	m := &Mirror{Config: config, view: newView(config.Node), born: time.Now(), watchers: map[string]map[Watcher]struct{}{}, watchedBelow: map[string]int{},
 		hurry: make(chan struct{}, 1), syncing: make(chan struct{}, 1), applying: make(chan struct{}, 1)}
 	m.outbox.init()
+	m.movesSeen.Store(math.MaxUint64)
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	return m
 }
@@ -154,7 +167,7 @@ func (m *Mirror) Sync(ctx context.Context) error {
 	if m.syncsDone.Load() >= needed {
 		return nil
 	}
-	turn := m.syncsBegun.Add(1)
+	turn, began := m.syncsBegun.Add(1), time.Now()
 	for more := true; more; {
 		m.Counters.Reads.Add(1)
 		page, err := m.Catalog.Read(ctx, m.Namespace, m.position())
@@ -167,73 +180,19 @@ func (m *Mirror) Sync(ctx context.Context) error {
 		more = page.More
 	}
 	m.syncsDone.Store(turn)
+	m.wasFresh(began)
 	return nil
 }
 
-// absorb applies the part of a page that no other reading has applied.
-func (m *Mirror) absorb(ctx context.Context, page catalog.Page) error {
-	if err := acquire(ctx, m.applying); err != nil {
-		return err
+func (m *Mirror) wasFresh(at time.Time) {
+	since := int64(at.Sub(m.born))
+	for old := m.freshAt.Load(); since > old && !m.freshAt.CompareAndSwap(old, since); {
+		old = m.freshAt.Load()
 	}
-	defer func() { <-m.applying }()
-	if !m.built || page.Epoch != m.cursor.Epoch {
-		return m.rebuild(ctx)
-	}
-	var changed, refused []Entry
-	for _, batch := range page.Batches {
-		if batch.End <= m.cursor.Offset {
-			continue
-		}
-		changed, refused = changed[:0], refused[:0]
-		m.mu.Lock()
-		m.parse(batch.Data, func(e Entry) {
-			if m.view.apply(e) {
-				changed = append(changed, e)
-			} else if e.Kind == Withdraw && e.Owner == m.Node {
-				refused = append(refused, e)
-			}
-		})
-		m.cursor.Offset = batch.End
-		m.mu.Unlock()
-		for _, e := range changed {
-			m.Observer.Applied(e)
-		}
-		for _, e := range refused {
-			m.Observer.Refused(e)
-		}
-		m.announce(changed)
-	}
-	return nil
 }
 
-// rebuild reads the whole log aside, so that no caller sees time run backwards.
-func (m *Mirror) rebuild(ctx context.Context) error {
-	sent := m.outbox.sentVersion.Load()
-	fresh, cursor, page := newView(), catalog.Cursor{}, catalog.Page{More: true}
-	for page.More {
-		var err error
-		m.Counters.Reads.Add(1)
-		if page, err = m.Catalog.Read(ctx, m.Namespace, cursor); err != nil {
-			return err
-		}
-		if page.Epoch != cursor.Epoch {
-			fresh, cursor = newView(), catalog.Cursor{Epoch: page.Epoch}
-		}
-		for _, batch := range page.Batches {
-			m.parse(batch.Data, func(e Entry) { fresh.apply(e) })
-			cursor.Offset = batch.End
-		}
-	}
-	m.mu.Lock()
-	m.view, m.cursor, m.built = fresh, cursor, true
-	m.mu.Unlock()
-	m.Observer.Rebuilt(page.Lineage, sent)
-	m.WakeAll()
-	return nil
-}
-
-func (m *Mirror) parse(batch []byte, visit func(Entry)) {
-	if err := ParseBatch(batch, visit); err != nil {
-		m.Log.Warn().Err(err).Str("namespace", m.Namespace).Msg("skipped part of the catalog")
-	}
+// FreshWithin reports whether the Mirror shows every change that is older than age.
+func (m *Mirror) FreshWithin(age time.Duration) bool {
+	at := m.freshAt.Load()
+	return at != 0 && time.Since(m.born)-time.Duration(at) < age
 }

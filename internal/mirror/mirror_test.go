@@ -32,9 +32,10 @@ type node struct {
 	failBefore, failAfter atomic.Int64
 }
 
-func (n *node) Applied(Entry)       { n.applied.Add(1) }
-func (n *node) Refused(Entry)       {}
-func (n *node) Rebuilt(_, _ uint64) { n.rebuilt.Add(1) }
+func (n *node) Applied(*Change)            { n.applied.Add(1) }
+func (n *node) Refused(*Change)            {}
+func (n *node) Exclude(_, _ string) func() { return func() {} }
+func (n *node) Rebuilt(_, _ uint64)        { n.rebuilt.Add(1) }
 
 type unreliable struct {
 	catalog.Catalog

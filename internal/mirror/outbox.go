@@ -3,6 +3,7 @@ package mirror
 import (
 	"cmp"
 	"context"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,10 +31,17 @@ type outbox struct {
 	posted  chan struct{}
 	// sent is the newest Ticket that the catalog has, sentVersion its version.
 	sent, sentVersion atomic.Uint64
+	// run and the batches' numbers make their serials. lastSent is the newest
+	// number that the catalog has, and shown the newest that the Observer has heard.
+	run             uint64
+	lastSent, shown atomic.Uint64
+	// firstVersion is that of the first entry that was queued.
+	firstVersion atomic.Uint64
 
-	mu      sync.Mutex
-	batches []batch
-	queued  Ticket
+	mu       sync.Mutex
+	batches  []batch
+	numbered uint64
+	queued   Ticket
 	// closed says that the last batch is being sent and cannot grow.
 	closed bool
 	// failure is why the catalog did not take the first batch, if it has said.
@@ -44,19 +52,47 @@ type batch struct {
 	data    []byte
 	last    Ticket
 	version uint64
+	number  uint64
 }
 
-func (o *outbox) init() { o.sending, o.posted = make(chan struct{}, 1), make(chan struct{}, 1) }
+func (o *outbox) init() {
+	o.sending, o.posted, o.run = make(chan struct{}, 1), make(chan struct{}, 1), rand.Uint64()|1
+}
 
-// Queue adds an entry. The caller passes its Ticket to Flush or Post.
+// Queue adds an entry. The caller passes its Ticket to Flush, Confirm or Post.
 func (m *Mirror) Queue(e Entry) Ticket {
-	o := &m.outbox
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	const fixedFields = 64
-	if n := len(o.batches); n == 0 || o.closed || len(o.batches[n-1].data)+len(e.Name)+len(e.Text)+fixedFields > catalog.MaxBatch {
-		o.batches, o.closed = append(o.batches, batch{data: StartBatch(make([]byte, 0, 128), m.Node)}), false
+	m.outbox.mu.Lock()
+	defer m.outbox.mu.Unlock()
+	return m.queue(m.AsOfNow(e))
+}
+
+// AsOfNow notes in an entry which renames its name already reflects.
+func (m *Mirror) AsOfNow(e Entry) Entry {
+	e.MovesSeen = m.movesSeen.Load()
+	return e
+}
+
+// QueueTogether adds entries from AsOfNow, of which every node sees all or none.
+func (m *Mirror) QueueTogether(entries []Entry) {
+	m.outbox.mu.Lock()
+	defer m.outbox.mu.Unlock()
+	for i, e := range entries {
+		if i+1 < len(entries) {
+			e.Flags |= Continued
+		}
+		m.queue(e)
 	}
+}
+
+func (m *Mirror) queue(e Entry) Ticket {
+	o := &m.outbox
+	const fixedFields = 80
+	if n := len(o.batches); n == 0 || o.closed || len(o.batches[n-1].data)+len(e.Name)+len(e.Text)+fixedFields > catalog.MaxBatch {
+		o.numbered++
+		o.batches = append(o.batches, batch{data: startBatch(make([]byte, 0, 160), m.Node, serial{o.run, o.numbered}), number: o.numbered})
+		o.closed = false
+	}
+	o.firstVersion.CompareAndSwap(0, e.Version)
 	o.queued++
 	last := &o.batches[len(o.batches)-1]
 	last.data, last.last, last.version = e.Append(last.data), o.queued, max(last.version, e.Version)
@@ -86,14 +122,72 @@ func (m *Mirror) Post(ctx context.Context, t Ticket) error {
 
 // Flush returns once the catalog has the entry. After an error the entry is
 // still queued, and is sent when the catalog is back.
-func (m *Mirror) Flush(ctx context.Context, t Ticket) error {
+func (m *Mirror) Flush(ctx context.Context, t Ticket) error { return m.flush(ctx, t, nil) }
+
+// Confirm is Flush, and also waits until the Observer has heard what the log
+// made of the entry.
+func (m *Mirror) Confirm(ctx context.Context, t Ticket) error {
+	o := &m.outbox
+	var echo echo
+	if err := m.flush(ctx, t, &echo); err != nil {
+		return err
+	}
+	number := o.lastSent.Load()
+	if echo.page != nil {
+		if err := m.absorb(ctx, *echo.page); err != nil {
+			return err
+		}
+	}
+	if o.shown.Load() < number {
+		m.awaitOwn(ctx, number)
+	}
+	if o.shown.Load() < number {
+		// If the batch is not there even now, the catalog has lost it, and Rebuilt has said so.
+		err := m.Sync(ctx)
+		if err == nil {
+			o.shown.Store(max(number, o.shown.Load()))
+		}
+		return err
+	}
+	if !echo.sentAt.IsZero() {
+		m.wasFresh(echo.sentAt)
+	}
+	return nil
+}
+
+// echo is what came of a caller's last append.
+type echo struct {
+	sentAt time.Time
+	page   *catalog.Page
+}
+
+// awaitOwn costs no message where the catalog tells every node of each batch.
+func (m *Mirror) awaitOwn(ctx context.Context, number uint64) {
+	ctx, cancel := context.WithTimeout(ctx, idlePause)
+	defer cancel()
+	for from := m.position(); m.outbox.shown.Load() < number; from = m.position() {
+		// Another reading may have applied the batch, and not yet said so.
+		if acquire(ctx, m.applying) != nil {
+			return
+		}
+		<-m.applying
+		if m.outbox.shown.Load() >= number {
+			return
+		}
+		if page, err := m.Catalog.Await(ctx, m.Namespace, from); err != nil || m.absorb(ctx, page) != nil {
+			return
+		}
+	}
+}
+
+func (m *Mirror) flush(ctx context.Context, t Ticket, echo *echo) error {
 	if Ticket(m.outbox.sent.Load()) >= t {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, CommitPatience)
 	defer cancel()
 	for backoff := retry.New(20*time.Millisecond, 200*time.Millisecond); ; {
-		err := m.sendUpTo(ctx, t)
+		err := m.sendUpTo(ctx, t, echo)
 		if err == nil {
 			return nil
 		}
@@ -116,7 +210,7 @@ func (m *Mirror) Failure() error {
 func (m *Mirror) Flushed() bool { return Ticket(m.outbox.sent.Load()) >= m.Queued() }
 
 // sendUpTo appends in the caller's own goroutine, which saves two hand-offs.
-func (m *Mirror) sendUpTo(ctx context.Context, t Ticket) error {
+func (m *Mirror) sendUpTo(ctx context.Context, t Ticket, echo *echo) error {
 	o := &m.outbox
 	if err := acquire(ctx, o.sending); err != nil {
 		return err
@@ -128,7 +222,7 @@ func (m *Mirror) sendUpTo(ctx context.Context, t Ticket) error {
 		o.closed = len(o.batches) == 1
 		o.mu.Unlock()
 		m.Counters.Appends.Add(1)
-		if err := m.Catalog.Append(ctx, m.Namespace, next.data); err != nil {
+		if err := m.append(ctx, next, t, echo); err != nil {
 			if ctx.Err() == nil {
 				o.mu.Lock()
 				o.failure = err
@@ -141,9 +235,22 @@ func (m *Mirror) sendUpTo(ctx context.Context, t Ticket) error {
 		o.batches, o.failure = o.batches[1:], nil
 		o.mu.Unlock()
 		o.sentVersion.Store(max(next.version, o.sentVersion.Load()))
+		o.lastSent.Store(next.number)
 		o.sent.Store(uint64(next.last))
 	}
 	return nil
+}
+
+func (m *Mirror) append(ctx context.Context, b batch, t Ticket, echo *echo) error {
+	if echo != nil && b.last >= t {
+		echo.sentAt = time.Now()
+		if both, ok := m.Catalog.(catalog.AppendReader); ok {
+			page, err := both.AppendAndRead(ctx, m.Namespace, b.data, m.position())
+			echo.page = &page
+			return err
+		}
+	}
+	return m.Catalog.Append(ctx, m.Namespace, b.data)
 }
 
 func (m *Mirror) deliver() {

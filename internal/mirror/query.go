@@ -1,6 +1,12 @@
 package mirror
 
-import "github.com/zeebo/xxh3"
+import (
+	"maps"
+	"slices"
+
+	"github.com/zeebo/xxh3"
+	"golang.org/x/sys/unix"
+)
 
 // Lookup returns the published version of a name.
 func (m *Mirror) Lookup(name string) (Entry, bool) {
@@ -28,7 +34,11 @@ func (m *Mirror) Displaced(name, owner string, version uint64) bool {
 func (m *Mirror) Newest(name string) uint64 {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	current, _ := m.view.lookup(name)
+	at, _ := m.view.find(name)
+	current := m.view.entry("", at.file())
+	if d := at.dir(); d != nil && d.made != nil {
+		current.Version = max(current.Version, d.made.Version)
+	}
 	if len(m.view.displaced)+len(m.view.withdrawn) == 0 {
 		return current.Version
 	}
@@ -43,12 +53,40 @@ func (m *Mirror) Claimed(name string) (Entry, bool) {
 	return claim, ok
 }
 
-// IsDir reports whether anything is published below name, or a task has it
-// as its output.
+// Heard reports whether the log has had that entry of a node, or a later one.
+func (m *Mirror) Heard(owner string, version uint64) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.view.highest[owner] >= version
+}
+
+// IsDir reports whether name is a published directory, has anything published
+// below it, or is a task's output.
 func (m *Mirror) IsDir(name string) bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return m.view.dirs[name] != nil || m.view.rounds[name] != nil
+	r := m.view.rounds[name]
+	return r != nil && !r.removed || m.view.dir(name) != nil
+}
+
+// LookupDir returns the entry that published a directory.
+func (m *Mirror) LookupDir(name string) (Entry, bool) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if d := m.view.dir(name); d != nil && d.made != nil {
+		return m.view.entry(name, d.made), true
+	}
+	return Entry{}, false
+}
+
+// Activity returns that of a directory, or zero.
+func (m *Mirror) Activity(name string) Activity {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if d := m.view.dir(name); d != nil {
+		return d.Activity
+	}
+	return Activity{}
 }
 
 // Children calls visit, which must not call the Mirror, for what is published
@@ -56,7 +94,7 @@ func (m *Mirror) IsDir(name string) bool {
 func (m *Mirror) Children(dir string, visit func(base string, item Item)) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	d := m.view.dirs[dir]
+	d := m.view.dir(dir)
 	if d == nil {
 		return
 	}
@@ -68,6 +106,91 @@ func (m *Mirror) Children(dir string, visit func(base string, item Item)) {
 			visit(base, Item{})
 		}
 	}
+}
+
+// Walk calls visit, which must not call the Mirror, for all that is below dir,
+// until it returns false. A directory comes after its contents, and has no
+// Version if it was not published itself.
+func (m *Mirror) Walk(dir string, visit func(Entry) bool) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if d := m.view.dir(dir); d != nil {
+		d.walk(func(at place, s *stored, _ *directory) bool {
+			if s == nil {
+				return visit(Entry{Name: at.name(), Item: Item{Kind: Dir}})
+			}
+			return visit(m.view.entry(at.name(), s))
+		})
+	}
+}
+
+// Aliases returns the other names of a file.
+func (m *Mirror) Aliases(name string) []string {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	at, _ := m.view.find(name)
+	return m.view.aliases(at)
+}
+
+// Check returns the errno with which the log would refuse a request, as far as
+// the Mirror has read it.
+func (m *Mirror) Check(request Entry) unix.Errno {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.view.check(&request)
+}
+
+// Moves returns every rename and link so far, in order. It must not be changed.
+func (m *Mirror) Moves() []Moved {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.view.moves
+}
+
+// Writer returns another node that is writing a name for the first time.
+func (m *Mirror) Writer(name string) (node string, ok bool) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	for _, id := range m.view.begins[name] {
+		if id.owner != m.Node {
+			return id.owner, true
+		}
+	}
+	return "", false
+}
+
+// BegunBelow returns a name below dir that a node is writing for the first time.
+func (m *Mirror) BegunBelow(dir string) (name, node string, ok bool) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.view.begunBelow(dir)
+}
+
+// OwnBegins returns the versions of this node's Begin entries that have not ended.
+func (m *Mirror) OwnBegins() (versions []uint64) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	for id := range m.view.begun {
+		if id.owner == m.Node {
+			versions = append(versions, id.version)
+		}
+	}
+	return versions
+}
+
+// Leases returns the Lease entries that have not ended.
+func (m *Mirror) Leases() []Entry {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return slices.Collect(maps.Values(m.view.leases))
+}
+
+// HoldsLease reports whether a Lease of this node's is in the log, and not ended.
+func (m *Mirror) HoldsLease(version uint64) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	_, held := m.view.leases[event{m.Node, version}]
+	return held
 }
 
 // Outcome says whether name lies in a directory that is sealed or has failed.

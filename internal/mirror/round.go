@@ -21,6 +21,8 @@ type round struct {
 	lost    map[event]string
 	failure string
 	sealed  bool
+	// removed says that its directory has been removed or renamed since.
+	removed bool
 	// touched orders rounds by their last event.
 	touched int
 
@@ -73,7 +75,7 @@ func (v *view) applyEvent(e Entry) bool {
 		v.rounds[e.Name] = r
 	}
 	v.events++
-	r.seen[id], r.touched = struct{}{}, v.events
+	r.seen[id], r.touched, r.removed = struct{}{}, v.events, r.removed && e.Kind == TaskEnd
 	switch e.Kind {
 	case TaskBegin:
 		r.writers, r.begun, r.sealed = max(r.writers, e.Size), r.begun+1, false

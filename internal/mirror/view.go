@@ -4,14 +4,13 @@ import (
 	"strings"
 
 	"github.com/zeebo/xxh3"
+	"golang.org/x/sys/unix"
 )
 
 // view is what a log adds up to. Every node that applies the same log gets
-// the same view.
+// the same names, and the same verdict on each entry.
 type view struct {
-	dirs map[string]*directory
-	// Few names have these, so they are kept apart from the rest.
-	links  map[string]string
+	tree
 	claims map[string]Entry
 	// withdrawn holds, by a hash of the name, the version that removed it.
 	withdrawn map[uint64]uint64
@@ -19,155 +18,251 @@ type view struct {
 	// node's that was withdrawn or taken over. The log, not the versions, says
 	// which came last, so such a version must never come back.
 	displaced map[uint64]uint64
-	rounds    map[string]*round
+	// relinked holds the files with several names that ledgers have put back.
+	relinked map[event]*stored
+	rounds   map[string]*round
 	// events counts the task and seal entries so far.
 	events int
+	moves  []Moved
+	activities
+	repeats
 
-	owners     []string
-	ownerIndex map[string]uint32
+	// The rest is for the mirror's own node, and decides nothing.
+	own
 }
 
-type directory struct {
-	files   map[string]*stored
-	subdirs map[string]struct{}
+// Change is what the log made of an entry.
+type Change struct {
+	// Entry has the Name that it took effect on.
+	Entry
+	// Refusal is zero, or why the entry changed nothing.
+	Refusal unix.Errno
+	// Replaced is the version that the name had.
+	Replaced Entry
+	// Aliases are the other names of the file, which got its version too.
+	Aliases []string
+	// Moved is set for a Move or a HardLink that had something to do.
+	Moved *Moved
 }
 
-type stored struct {
-	Item
-	owner uint32
+// ignored is the Refusal of an entry that nothing depends on.
+const ignored = unix.EALREADY
+
+func newView(node string) *view {
+	v := &view{withdrawn: map[uint64]uint64{}, displaced: map[uint64]uint64{}, repeats: newRepeats(), own: newOwn(node)}
+	v.clear()
+	return v
 }
 
-func newView() *view {
-	return &view{dirs: map[string]*directory{}, links: map[string]string{}, claims: map[string]Entry{},
-		withdrawn: map[uint64]uint64{}, rounds: map[string]*round{}, displaced: map[uint64]uint64{},
-		ownerIndex: map[string]uint32{}}
-}
-
-func (v *view) lookup(name string) (Entry, bool) {
-	dir, base := Split(name)
-	if d := v.dirs[dir]; d != nil {
-		if s := d.files[base]; s != nil {
-			e := Entry{Item: s.Item, Name: name, Owner: v.owners[s.owner]}
-			if s.Kind == Link {
-				e.Text = v.links[name]
-			}
-			return e, true
-		}
-	}
-	return Entry{}, false
+func (v *view) clear() {
+	v.tree, v.activities = newTree(), newActivities()
+	v.claims, v.relinked, v.rounds = map[string]Entry{}, map[event]*stored{}, map[string]*round{}
 }
 
 func displacedKey(name, owner string) uint64 {
 	return xxh3.HashStringSeed(name, xxh3.HashString(owner))
 }
 
-func (v *view) displace(current Entry) {
-	if current.Version != 0 {
-		v.displaced[displacedKey(current.Name, current.Owner)] = current.Version
-	}
-}
-
-// apply reports whether the entry changed anything.
-func (v *view) apply(e Entry) bool {
-	if e.Kind >= TaskBegin {
-		return v.applyEvent(e)
-	}
-	current, present := v.lookup(e.Name)
-	claim, claimed := v.claims[e.Name]
-	switch e.Kind {
-	case Claim:
-		if e.Ref != max(current.Version, claim.Version) {
-			return false
+func (v *view) apply(e Entry) Change {
+	c := Change{Entry: e}
+	v.concerning = e.Owner == v.node && e.Version > v.concernsAfter
+	switch {
+	case e.Kind.IsEvent():
+		if !v.applyEvent(e) {
+			c.Refusal = ignored
 		}
-		v.displace(current)
-		v.remove(e.Name)
-		v.claims[e.Name] = e
-	case Withdraw:
-		if claimed && claim.Version == e.Ref {
-			delete(v.claims, e.Name)
-			return true
-		}
-		if !present || current.Version != e.Ref && (current.Owner != e.Owner || current.Version > e.Version) {
-			return false
-		}
-		v.displace(current)
-		v.remove(e.Name)
-		v.withdrawn[xxh3.HashString(e.Name)] = max(e.Version, current.Version)
+	case e.IsRequest():
+		c.Refusal = v.request(&c)
+	case !v.followMoves(&c.Entry):
+		c.Refusal = ignored
 	default:
-		return v.publish(e, current, claim)
+		c.Refusal = v.report(&c)
 	}
-	return true
-}
-
-func (v *view) publish(e, current, claim Entry) bool {
-	key := xxh3.HashString(e.Name)
-	// A batch whose Append failed is sent again, and either copy may come late.
-	if (e.Flags&Replayed != 0 || e.Owner == current.Owner) && e.Version <= max(current.Version, v.withdrawn[key]) {
-		return false
-	}
-	if e.Flags&(FromOrigin|Replayed) == FromOrigin && claim.Version != e.Version {
-		return false
-	}
-	if e.Owner != current.Owner {
-		if len(v.displaced) > 0 {
-			own := displacedKey(e.Name, e.Owner)
-			if e.Version <= v.displaced[own] {
-				return false
-			}
-			delete(v.displaced, own)
+	v.highest[e.Owner] = max(v.highest[e.Owner], e.Version)
+	if e.Owner == v.node {
+		v.away = false
+		if c.Refusal != 0 && c.Refusal != ignored {
+			v.refused[e.Version] = c.Refusal
 		}
-		v.displace(current)
 	}
-	delete(v.withdrawn, key)
-	delete(v.claims, e.Name)
-	v.insert(e)
-	return true
+	return c
 }
 
-func (v *view) insert(e Entry) {
-	owner, known := v.ownerIndex[e.Owner]
-	if !known {
-		owner = uint32(len(v.owners))
-		v.owners, v.ownerIndex[e.Owner] = append(v.owners, e.Owner), owner
+// report applies an entry that tells what a node has done already.
+func (v *view) report(c *Change) unix.Errno {
+	switch c.Kind {
+	case File, Link:
+		return v.publish(c)
+	case Withdraw:
+		return v.withdraw(c)
+	case Claim:
+		return v.claim(c)
+	case Dir:
+		return v.makeDir(c)
+	case Stop:
+		v.stop()
+		return 0
+	}
+	return v.applyActivity(c)
+}
+
+// stamp is what an entry leaves in the Activity of its directory. A node's disk
+// already shows what that node reports.
+func (v *view) stamp(e *Entry) uint64 {
+	if e.Owner == v.node && !e.IsRequest() {
+		return 0
+	}
+	return e.Version
+}
+
+// displace notes that a version has lost a name, and with last its last one.
+func (v *view) displace(old Entry, last bool) {
+	v.displaced[displacedKey(old.Name, old.Owner)] = old.Version
+	if last && old.Owner == v.node {
+		v.lost[old.Version] = struct{}{}
+	}
+}
+
+// removeFile takes a name out of the tree for good, and leaves its directory.
+func (v *view) removeFile(at place, name string, by *Entry) Entry {
+	s := at.file()
+	old := v.entry(name, s)
+	last := v.take(at, v.stamp(by))
+	if last {
+		v.forget(s)
+	}
+	v.displace(old, last)
+	v.withdrawn[xxh3.HashString(name)] = max(by.Version, old.Version)
+	v.concernChange(old)
+	return old
+}
+
+func (v *view) claim(c *Change) unix.Errno {
+	at, _ := v.find(c.Name)
+	current := v.entry(c.Name, at.file())
+	if c.Ref != max(current.Version, v.claims[c.Name].Version) {
+		return ignored
+	}
+	if current.Version != 0 {
+		c.Replaced = v.removeFile(at, c.Name, &c.Entry)
+		// The name is not gone, but about to be read again.
+		delete(v.withdrawn, xxh3.HashString(c.Name))
+		prune(at.parent, v.stamp(&c.Entry))
+	}
+	v.claims[c.Name] = c.Entry
+	return 0
+}
+
+func (v *view) withdraw(c *Change) unix.Errno {
+	if claim, claimed := v.claims[c.Name]; claimed && claim.Version == c.Ref {
+		delete(v.claims, c.Name)
+		return 0
+	}
+	at, _ := v.find(c.Name)
+	stamp := v.stamp(&c.Entry)
+	if d := at.dir(); d != nil && d.made != nil && d.made.Version == c.Ref {
+		v.unmake(d, c.Name, &c.Entry)
+		prune(d, stamp)
+		return 0
+	}
+	current := v.entry(c.Name, at.file())
+	if current.Version == 0 || current.Version != c.Ref && (current.Owner != c.Owner || current.Version > c.Version) {
+		return ignored
+	}
+	c.Replaced = v.removeFile(at, c.Name, &c.Entry)
+	prune(at.parent, stamp)
+	return 0
+}
+
+// outdated reports whether an entry is a late copy of a batch of format 1, or
+// comes from a ledger that has missed something.
+func (v *view) outdated(e, current *Entry) bool {
+	if (e.Flags&Replayed != 0 || e.Owner == current.Owner) && e.Version <= max(current.Version, v.withdrawn[xxh3.HashString(e.Name)]) {
+		return true
+	}
+	return e.Owner != current.Owner && len(v.displaced) > 0 && e.Version <= v.displaced[displacedKey(e.Name, e.Owner)]
+}
+
+func (v *view) publish(c *Change) unix.Errno {
+	e := &c.Entry
+	at, missing := v.find(e.Name)
+	s := at.file()
+	current := v.entry(e.Name, s)
+	switch {
+	case e.Flags&Conditional != 0 && e.Ref != current.Version:
+		return unix.ESTALE
+	case v.outdated(e, &current), e.Flags&(FromOrigin|Replayed) == FromOrigin && v.claims[e.Name].Version != e.Version:
+		return ignored
+	case e.Flags&Strict != 0 && missing == unix.ENOTDIR:
+		return unix.ENOTDIR
+	case e.Flags&Strict != 0 && at.dir() != nil:
+		return unix.EISDIR
+	}
+	c.Replaced = current
+	stamp := v.stamp(e)
+	if s != nil && e.Flags&(Detached|Replayed) == 0 && e.Kind == File && s.Kind == File {
+		v.rewrite(c, at)
+		return 0
+	}
+	if s != nil {
+		v.removeFile(at, e.Name, e)
+	}
+	v.revive(e.Name, e.Owner)
+	if at.parent == nil {
+		at = v.reach(e.Name, stamp)
+	} else if len(at.base) < len(e.Name) {
+		at.base = strings.Clone(at.base)
 	}
 	if e.Kind == Link {
-		v.links[e.Name] = e.Text
+		v.concernCreators()
+	}
+	id := event{e.Owner, e.Version}
+	if e.Flags&(Replayed|Linked) != Replayed|Linked {
+		v.put(v.store(new(stored), e), at, stamp)
+	} else if first := v.relinked[id]; first != nil && first.Version == e.Version && len(v.places[first]) > 0 {
+		v.put(first, at, stamp)
 	} else {
-		delete(v.links, e.Name)
+		s = new(stored)
+		v.relinked[id], v.places[s] = s, []place{}
+		v.put(v.store(s, e), at, stamp)
 	}
-	dir, base := Split(e.Name)
-	if dir != "" {
-		base = strings.Clone(base)
-	}
-	v.directory(dir).files[base] = &stored{e.Item, owner}
+	return 0
 }
 
-func (v *view) directory(name string) *directory {
-	d := v.dirs[name]
-	if d == nil {
-		name = strings.Clone(name)
-		d = &directory{files: map[string]*stored{}, subdirs: map[string]struct{}{}}
-		v.dirs[name] = d
-		if name != "" {
-			parent, base := Split(name)
-			v.directory(parent).subdirs[base] = struct{}{}
+// rewrite gives a file, under all its names, a new version.
+func (v *view) rewrite(c *Change, at place) {
+	old := c.Replaced
+	c.Aliases = v.aliases(at)
+	for i := -1; i < len(c.Aliases); i++ {
+		if i >= 0 {
+			old.Name = c.Aliases[i]
 		}
+		if old.Owner != c.Owner {
+			v.displace(old, true)
+			v.revive(old.Name, c.Owner)
+		}
+		v.concernChange(old)
 	}
-	return d
+	v.store(at.file(), &c.Entry)
 }
 
-func (v *view) remove(name string) {
-	delete(v.links, name)
-	dir, base := Split(name)
-	d := v.dirs[dir]
-	if d == nil {
-		return
+// revive forgets that a name, which a node now has, was ever taken from it.
+func (v *view) revive(name, owner string) {
+	if len(v.withdrawn)+len(v.displaced)+len(v.claims) > 0 {
+		delete(v.withdrawn, xxh3.HashString(name))
+		delete(v.displaced, displacedKey(name, owner))
+		delete(v.claims, name)
 	}
-	delete(d.files, base)
-	for dir != "" && len(d.files)+len(d.subdirs) == 0 {
-		delete(v.dirs, dir)
-		dir, base = Split(dir)
-		d = v.dirs[dir]
-		delete(d.subdirs, base)
-	}
+}
+
+// stop empties the tree, but lets every version in it come back.
+func (v *view) stop() {
+	v.top.walk(func(at place, s *stored, _ *directory) bool {
+		if s != nil {
+			v.revive(at.name(), v.owners[s.owner])
+		}
+		return true
+	})
+	v.clear()
+	v.away = true
 }

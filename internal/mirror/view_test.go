@@ -12,7 +12,7 @@ func entry(kind Kind, owner, name string, version, ref uint64) Entry {
 func file(owner, name string, version uint64) Entry { return entry(File, owner, name, version, 0) }
 
 func viewOf(log []Entry) *view {
-	v := newView()
+	v := newView("")
 	for _, e := range log {
 		v.apply(e)
 	}

@@ -83,13 +83,22 @@ func (m *Mirror) WakeAll() {
 	}
 }
 
-func (m *Mirror) announce(changed []Entry) {
-	for _, e := range changed {
-		// Links and seals bear on names below them, and are rare.
-		if e.Kind == Link || e.Kind >= TaskBegin {
+func (m *Mirror) announce(changes []Change) {
+	for i := range changes {
+		switch c := &changes[i]; {
+		case c.Refusal != 0 || c.Kind == Lease || c.Kind == EndLease:
+		case c.Kind == Link || c.Kind.IsEvent():
+			// Links and seals bear on names below them, and are rare.
 			m.WakeAll()
 			return
+		case c.Kind == Move || c.Kind == HardLink:
+			m.Wake(c.Text)
+			fallthrough
+		default:
+			m.Wake(c.Name)
+			for _, name := range c.Aliases {
+				m.Wake(name)
+			}
 		}
-		m.Wake(e.Name)
 	}
 }

@@ -24,6 +24,8 @@ type Card struct {
 	Machine string `json:"machine"`
 	// Auto says that the node brings up modes on request.
 	Auto bool `json:"auto"`
+	// Posix says that the node was started with --posix.
+	Posix bool `json:"posix,omitempty"`
 	// Control is the address for everything but file data.
 	Control string  `json:"control"`
 	Offers  []Offer `json:"offers"`

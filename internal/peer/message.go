@@ -8,10 +8,10 @@ import (
 )
 
 // The versions of the protocol that this release speaks. Version 2 adds the
-// request's ID.
+// request's ID, and version 3 Prefix and the requests after Expect.
 const (
 	oldestProtocol = 1
-	newestProtocol = 2
+	newestProtocol = 3
 	// version2Mark starts a request of version 2. One of version 1 starts with
 	// its Op, which never has the high bit.
 	version2Mark = 0x80 | 2
@@ -43,6 +43,14 @@ const (
 	// Expect asks for a small file, newer than Version, and its entry, if the
 	// node has published it or does so within moments.
 	Expect
+	// CatchUp asks the node to end its leases and read the catalog, since the
+	// caller has changed something that the node answers for.
+	CatchUp
+	// SetAttributes asks a version's owner to give the file the mode in Length,
+	// or with SetsTime the time in Offset.
+	SetAttributes
+	// Clean asks the node to remove what it has published or copied at or below Name.
+	Clean
 )
 
 // MaxRange bounds the bytes of one Range or Ping.
@@ -57,6 +65,10 @@ const (
 	AsOwner Flags = 1 << iota
 	// MayRedirect lets the owner name a node that has or is fetching a copy.
 	MayRedirect
+	// Prefix asks for a version even while its file is being appended to.
+	Prefix
+	// SetsTime qualifies SetAttributes.
+	SetsTime
 )
 
 // Request is one message to a node.
@@ -94,7 +106,7 @@ func ParseRequest(message []byte) (Request, error) {
 		id, op = in.Word(), in.Byte()
 	}
 	r := Request{Op(op), Flags(in.Byte()), in.Word(), int64(in.Number()), int64(in.Number()), in.Text(), in.Text(), in.Text(), id}
-	if in.Err() != nil || in.More() || r.Op < Check || r.Op > Expect || r.Offset < 0 || r.Length < 0 || r.Offset+r.Length < 0 {
+	if in.Err() != nil || in.More() || r.Op < Check || r.Op > Clean || r.Offset < 0 || r.Length < 0 || r.Offset+r.Length < 0 {
 		return Request{}, wire.ErrMalformed
 	}
 	return r, nil

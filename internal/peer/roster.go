@@ -4,6 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"slices"
+	"syscall"
 
 	"dyad/catalog"
 )
@@ -66,4 +69,33 @@ func (r *Router) announceChange() error {
 	ctx, cancel := context.WithTimeout(r.ctx, r.Transport.Patience())
 	defer cancel()
 	return r.Announce(ctx)
+}
+
+// CheckAgreement fails if a living node of the group has other rules than this
+// one. Each node checks after Announce, so of two that start at once, one sees the other.
+func (r *Router) CheckAgreement(ctx context.Context) (err error) {
+	cards, err := r.Members(ctx)
+	if err != nil {
+		return err
+	}
+	nodes := slices.DeleteFunc(Sorted(cards), func(node string) bool {
+		return cards[node].Posix == r.Posix && cards[node].Newest >= newestProtocol
+	})
+	living := make([]bool, len(nodes))
+	r.askAll(ctx, nodes, Request{Op: Ping}, func(i int, _ Answer, err error) { living[i] = !IsDown(err) })
+	switch i := slices.Index(living, true); {
+	case i < 0:
+		return nil
+	case cards[nodes[i]].Newest < newestProtocol:
+		return fmt.Errorf("node %s runs an older release, which would miss renames and removals: run `dyad stop`, and start one release on all nodes", nodes[i])
+	case r.Posix:
+		return fmt.Errorf("node %s was started without --posix (DYAD_POSIX): give it to all nodes of a group or to none, after `dyad stop`", nodes[i])
+	default:
+		return fmt.Errorf("node %s was started with --posix (DYAD_POSIX): give it to all nodes of a group or to none, after `dyad stop`", nodes[i])
+	}
+}
+
+// IsDown reports whether a call failed because the node's service is not running.
+func IsDown(err error) bool {
+	return errors.Is(err, catalog.ErrNoMember) || errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENOSYS)
 }

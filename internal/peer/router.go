@@ -31,6 +31,7 @@ type Config struct {
 	ControlMode string
 	Modes       settings.Modes
 	Rails       []string
+	Posix       bool
 	// FastInterface, if set, carries TCP between the nodes that it connects.
 	FastInterface string
 	// Transport is given to each back end. Without a Handler, the Router only
@@ -76,7 +77,7 @@ func NewRouter(ctx context.Context, config Config) (*Router, error) {
 		opening: semaphore.NewWeighted(1), announcing: semaphore.NewWeighted(1)}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	r.self = Card{Protocol: oldestProtocol, Newest: newestProtocol, Node: r.Node, Run: rand.Uint64(),
-		PID: os.Getpid(), Machine: thisMachine(), Auto: len(r.Modes) == 0}
+		PID: os.Getpid(), Machine: thisMachine(), Auto: len(r.Modes) == 0, Posix: r.Posix}
 	r.Transport.Moved, r.Transport.Lost = r.moved, r.lost
 	serving := r.Transport.Handler != nil
 	if serving {

@@ -29,6 +29,8 @@ var macros = []struct{ goName, cName string }{
 	{"ReplyHeader", "DYAD_REPLY_HEADER_SIZE"},
 	{"TempPrefix", "DYAD_TEMP_PREFIX"},
 	{"Hidden", "DYAD_TYPE_HIDDEN"},
+	{"SetsTime", "DYAD_SETS_TIME"},
+	{"SetsNothing", "DYAD_SETS_NOTHING"},
 }
 
 // enums are the types of which C gets every constant.

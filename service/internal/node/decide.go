@@ -24,16 +24,20 @@ func (c *Caller) decide(ctx context.Context, t target, q query, here *store.Loca
 	switch {
 	case isDir && published && t.RemoveEmptyDir():
 		return found{}, failure.ErrOutdated
-	case isDir && q.need != needEntry && !q.refreshed:
+	case isDir && !q.refreshed:
 		return found{}, errUnconfirmed
-	case here.Presence == store.Special || here.Presence == store.Own:
-		return found{published: r.State == ledger.Original && r.Matches(here.Stamp) && !here.HasDraft}, nil
+	case isDir && c.isStale(t) && t.ClearStaleDir():
+		return found{}, failure.ErrOutdated
+	case here.Presence == store.Special || here.Presence == store.Own && here.HasDraft:
+		return found{}, nil
+	case here.Presence == store.Own:
+		return c.decideOwn(t, q, here)
 	case here.Presence == store.Writing && !r.Owned() && r.Matches(here.Stamp):
 		// Its writer is about to replace a copy, which may be outdated.
 		return found{}, &blocked{reason: here.Reason, polled: true}
 	case here.Presence == store.Writing,
 		here.Presence == store.Unfinished && q.refreshed && (!published || isNoNewer(e, r)):
-		if !c.willWait(t, q) {
+		if !c.willWait(t, q) || !published && r.Version == 0 && !c.awaitsAbsent(t, q) {
 			// The program gets the file as it is, as in an ordinary directory.
 			return found{}, nil
 		}
@@ -46,6 +50,26 @@ func (c *Caller) decide(ctx context.Context, t target, q query, here *store.Loca
 	return c.decideUnpublished(ctx, t, q, here)
 }
 
+// isStale reports whether a directory that the service made may be removed, if the catalog lacks it.
+func (c *Caller) isStale(t target) bool { return c.posix() && !c.atOrigin(t.Name).IsDir() }
+
+// decideOwn needs no word from the catalog, since a node that takes the file
+// from this one sees to it that the mirror here has heard.
+func (c *Caller) decideOwn(t target, q query, here *store.Local) (found, error) {
+	r := &here.Record
+	switch {
+	case (here.Undecided || c.posix() && r.Flags&ledger.Logged == 0) && !q.committed:
+		return found{}, errUncommitted
+	case here.Undecided:
+		return found{}, &blocked{reason: "it is being joined with another node's change", polled: true, certain: true}
+	case !q.refreshed && !c.space.Trusted():
+		return found{}, errUnconfirmed
+	case q.writes && c.space.IsOthersTurn(t.Name):
+		return found{}, &blocked{reason: "another node is changing it", polled: true, certain: true}
+	}
+	return found{published: r.State == ledger.Original && r.Matches(here.Stamp)}, nil
+}
+
 // isNoNewer reports whether e is no newer than a local record: it is the
 // same version, or the one that this node's own entry is about to replace.
 func isNoNewer(e mirror.Entry, r *ledger.Record) bool {
@@ -53,6 +77,11 @@ func isNoNewer(e mirror.Entry, r *ledger.Record) bool {
 }
 
 func (c *Caller) willWait(t target, q query) bool { return q.waits && !c.neverAwaits(t.Name) }
+
+// awaitsAbsent reports whether a call that waits does so for a name that nobody is writing.
+func (c *Caller) awaitsAbsent(t target, q query) bool {
+	return !c.posix() || q.insists || t.role == roleInput
+}
 
 // blockUnlessFinal waits for a name, unless its directory is sealed or has failed.
 func (c *Caller) blockUnlessFinal(t target, q query, reason string) error {
@@ -74,7 +103,7 @@ func taskFailure(outcome mirror.Outcome) error {
 func (c *Caller) decideUnpublished(ctx context.Context, t target, q query, here *store.Local) (found, error) {
 	// A program that is going to wait hears of the entry anyway.
 	waits, absent := c.willWait(t, q), here.Presence == store.Absent
-	if !q.refreshed && (!waits || !absent || c.Origin != "") {
+	if !q.refreshed && (!waits || !absent || c.Origin != "" || !c.awaitsAbsent(t, q)) {
 		return found{}, errUnconfirmed
 	}
 	if absent && !here.Obstructed && c.space.IsDir(t.Name) {
@@ -92,6 +121,14 @@ func (c *Caller) decideUnpublished(ctx context.Context, t target, q query, here 
 	}
 	if !waits {
 		// Where others write the same directory, not waiting means taking what is there.
+		return found{absent: !untracked}, nil
+	}
+	if !c.awaitsAbsent(t, q) {
+		if node, writing := c.space.Writer(t.Name); writing {
+			return found{}, &blocked{reason: "node " + node + " is writing it"}
+		} else if !q.seesDrafts {
+			return found{}, errDraftUnseen
+		}
 		return found{absent: !untracked}, nil
 	}
 	if q.need == needBytes && absent {
@@ -141,6 +178,16 @@ func (c *Caller) decidePublished(ctx context.Context, t target, q query, here *s
 		} else if identical {
 			return f, cmp.Or(t.RecordIdentical(here.Stamp, e), failure.ErrOutdated)
 		}
+	}
+	if !have && here.HasBytesOf(e) {
+		return f, cmp.Or(t.Adopt(c.reader(), here, e), failure.ErrOutdated)
+	}
+	if !have && here.Presence == store.Copied && here.InUse && (q.need == needBytes || e.Kind == mirror.Link) {
+		// The writer here keeps the version that it opened, and its close settles the rest.
+		if q.writes || t.WrittenBy(c.reader()) {
+			return found{}, nil
+		}
+		return f, &blocked{reason: "a program on this node has an earlier version open for writing", polled: true}
 	}
 	// A fetch needs no confirming: the owner serves only its newest version.
 	fetches := !have && q.need != needEntry && e.Kind != mirror.Link

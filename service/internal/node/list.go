@@ -40,6 +40,9 @@ func (c *Caller) List(ctx context.Context, path string, flags local.Flags, visit
 		return err
 	}
 	c.eachHidden(t, func(base string) { visit(local.Hidden, base) })
+	if t.Name == "" {
+		visit(local.Hidden, local.PrivateDir)
+	}
 	return nil
 }
 
@@ -104,6 +107,9 @@ func (c *Caller) eachHidden(t target, visit func(base string)) {
 	for _, name := range names {
 		dir, base := mirror.Split(name)
 		if _, published := c.space.Lookup(name); published || dir != t.Name || c.atOrigin(name).Exists() {
+			continue
+		}
+		if c.posix() && t.below(base).ClearStaleDir() {
 			continue
 		}
 		if p := t.below(base).Inspect(c.reader()).Presence; p == store.Copied || consumes && (p == store.Writing || p == store.Unfinished) {

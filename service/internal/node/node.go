@@ -76,6 +76,10 @@ type Caller struct {
 	*program
 	// TakesInode says that the door can tell the program a Placeholder's Inode.
 	TakesInode bool
+	// ReportsDirs says that the program tells of the directories that it makes and removes.
+	ReportsDirs bool
+	// toldOfPosix says that it has had the line about removals that stay local.
+	toldOfPosix bool
 
 	// conn is nil for a worker.
 	conn     Conn
@@ -172,9 +176,18 @@ func (c *Caller) Close() {
 	c.eachUsed(retainer.Release)
 }
 
-func (p *program) reader() store.Reader {
-	return store.Reader{PID: p.pid, Task: p.Task, SharesStorage: p.sharesStorage()}
+func (c *Caller) reader() store.Reader {
+	return store.Reader{PID: c.pid, Task: c.Task, SharesStorage: c.sharesStorage(), Notifier: c.conn}
 }
+
+// notice has the program print a line.
+func (c *Caller) notice(line string) {
+	if c.conn != nil && line != "" {
+		_ = c.conn.Notice(line)
+	}
+}
+
+func (p *program) posix() bool { return p.node.store.Posix }
 
 func (p *program) writer() writers.Program {
 	return writers.Program{PID: p.pid, Task: p.Task, PublishAtExit: p.PublishAtExit, Fsync: p.Fsync}

@@ -2,12 +2,14 @@ package node
 
 import (
 	"context"
+	"os"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"dyad/internal/disk"
 	"dyad/internal/failure"
+	"dyad/internal/ledger"
 	"dyad/internal/local"
 	"dyad/internal/mirror"
 	"dyad/service/internal/store"
@@ -21,12 +23,20 @@ func (c *Caller) Open(ctx context.Context, path string, flags local.Flags) (loca
 		return 0, nil
 	}
 	creates := flags.Has(local.Create)
-	if creates && flags.Has(local.Truncate) && !flags.Has(local.Exclusive) && !c.meetsPublished(t) {
-		// Nothing of an earlier version matters, so the catalog is not asked.
-		return c.beginWriting(ctx, t, flags, false)
+	if creates && flags.Has(local.Truncate) && !flags.Has(local.Exclusive) {
+		if plain, err := c.isPlainCreate(ctx, t); err != nil {
+			return 0, err
+		} else if plain {
+			return c.beginCreating(ctx, t, flags)
+		}
 	}
 	c.pinned.Set(t.File, c.Capacity)
+	c.fetch.Prefix = intentOf(flags) == store.Appends && t.Publishes
 	f, err := c.resolve(ctx, t, openQuery(t, flags))
+	c.fetch.Prefix = false
+	if err == nil && f.mayBeDir() {
+		t.ShowActivity()
+	}
 	switch {
 	case err != nil:
 		return 0, err
@@ -38,11 +48,13 @@ func (c *Caller) Open(ctx context.Context, path string, flags local.Flags) (loca
 		return 0, failure.Plain(unix.EEXIST)
 	case f.absent && !creates:
 		return 0, failure.ErrAbsent
+	case f.remote && c.posix() && f.entry.Mode&0o200 == 0 && os.Geteuid() != 0:
+		return 0, failure.Plain(unix.EACCES)
 	case f.absent || f.remote:
 		if err := c.clearForCreate(t, f); err != nil {
 			return 0, err
 		}
-	case f.Presence == store.Special, f.Stamp.Exists() && creates && flags.Has(local.Exclusive):
+	case f.Presence == store.Special, f.mayBeDir(), f.Obstructed, f.Stamp.Exists() && creates && flags.Has(local.Exclusive):
 		return 0, nil
 	}
 	if f.published && f.entry.Version != 0 {
@@ -51,13 +63,74 @@ func (c *Caller) Open(ctx context.Context, path string, flags local.Flags) (loca
 	if !flags.Has(local.Write|local.Truncate) || flags.Has(local.Directory) {
 		return f.outcome(), nil
 	}
+	if f.absent {
+		return c.beginCreating(ctx, t, flags)
+	}
 	tracked, err := c.beginWriting(ctx, t, flags, false)
+	if tracked != 0 && f.remote && c.posix() && f.Presence != store.Untracked && f.Presence != store.Unfinished {
+		t.GiveMode(f.entry)
+	}
 	return f.outcome() | tracked, err
+}
+
+// isPlainCreate reports whether nothing that is published bears on a file that
+// is to be created anew. Mostly the mirror can tell that as it is.
+func (c *Caller) isPlainCreate(ctx context.Context, t target) (bool, error) {
+	r := t.Record()
+	switch {
+	case c.meetsPublished(t):
+		return false, nil
+	case !t.Publishes:
+		return true, nil
+	case r.Owned():
+		return c.space.Trusted(), nil
+	case r.Version != 0 && r.State != ledger.Withdrawn:
+		// The copy may belong under another name by now.
+		return false, nil
+	case !c.posix() && !strings.Contains(t.Name, "/"):
+		return true, nil
+	}
+	if !c.space.MayCreateUnasked() {
+		if err := c.space.Refresh(ctx); err != nil || c.meetsPublished(t) {
+			return false, err
+		}
+	}
+	_, published := c.space.Lookup(t.Name)
+	return !published || !c.posix(), nil
+}
+
+// beginCreating is beginWriting for a name that may be new, which under --posix
+// the group hears of.
+func (c *Caller) beginCreating(ctx context.Context, t target, flags local.Flags) (local.Outcome, error) {
+	tracked, err := c.beginWriting(ctx, t, flags, false)
+	if tracked == 0 || !c.posix() {
+		return tracked, err
+	}
+	if !flags.Has(local.Exclusive) {
+		err = t.Announce(ctx)
+	} else if parent, _ := disk.Lstat(t.Parent().Path); parent.IsDir() {
+		err = c.reserve(ctx, t)
+	}
+	if err != nil {
+		_ = c.node.writers.OpenFailed(ctx, t.File, c.writer())
+		return 0, err
+	}
+	return tracked, nil
+}
+
+func intentOf(flags local.Flags) store.Intent {
+	switch {
+	case flags.Has(local.Truncate):
+		return store.Replaces
+	case flags.Has(local.Append) && flags.Has(local.Write):
+		return store.Appends
+	}
+	return store.ChangesInPlace
 }
 
 func openQuery(t target, flags local.Flags) query {
 	creates := flags.Has(local.Create)
-	q := query{need: needBytes}
+	q := query{need: needBytes, writes: flags.Has(local.Write|local.Truncate) && t.Publishes}
 	switch {
 	case flags.Has(local.Exclusive) && creates, flags.Has(local.Directory):
 		q.need = needEntry

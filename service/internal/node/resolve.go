@@ -32,8 +32,14 @@ const (
 type query struct {
 	need  need
 	waits bool
-	// refreshed says that the mirror has been brought up to date for the call.
-	refreshed bool
+	// insists makes it wait for an absent name under --posix too.
+	insists bool
+	// writes says that the file is about to be changed.
+	writes bool
+	// refreshed says that the mirror has been brought up to date for the call,
+	// committed that it has this node's entries, and seesDrafts that it has
+	// other nodes' Begin entries.
+	refreshed, committed, seesDrafts bool
 }
 
 // found is what a name turned out to be. Unless it is absent or remote, the
@@ -52,6 +58,11 @@ type found struct {
 
 func (f *found) version() uint64 { return cmp.Or(f.entry.Version, f.Record.Version) }
 
+// mayBeDir reports whether the name is neither absent nor a file.
+func (f *found) mayBeDir() bool {
+	return !f.absent && !f.remote && !f.published && !f.linked && !f.Obstructed && (f.Stamp.IsDir() || !f.Stamp.Exists())
+}
+
 func (f *found) outcome() local.Outcome {
 	switch {
 	case f.linked:
@@ -62,8 +73,12 @@ func (f *found) outcome() local.Outcome {
 	return 0
 }
 
-// errUnconfirmed means that the answer rests on a mirror that may lag.
-var errUnconfirmed = errors.New("the mirror must be brought up to date")
+// These mean that the answer rests on a mirror that may lack something.
+var (
+	errUnconfirmed = errors.New("the mirror must be brought up to date")
+	errUncommitted = errors.New("the catalog must have this node's entries")
+	errDraftUnseen = errors.New("the mirror must show what other nodes are writing")
+)
 
 // resolve works out a name, waiting if the query says so.
 func (c *Caller) resolve(ctx context.Context, t target, q query) (f found, err error) {
@@ -119,6 +134,11 @@ func followOnce(path string) (string, error) {
 // attempt works out a name as far as it can without waiting.
 func (c *Caller) attempt(ctx context.Context, t target, q query) (found, error) {
 	if t.Name == "" {
+		if !q.refreshed {
+			if err := c.space.Refresh(ctx); err != nil {
+				return found{}, err
+			}
+		}
 		return found{}, t.MakeDir()
 	}
 	for {
@@ -136,6 +156,16 @@ func (c *Caller) attempt(ctx context.Context, t target, q query) (found, error) 
 				return found{}, err
 			}
 			q.refreshed = true
+		case errors.Is(err, errUncommitted):
+			if err := c.space.Commit(ctx, false); err != nil {
+				return found{}, err
+			}
+			q.committed = true
+		case errors.Is(err, errDraftUnseen):
+			if err := c.space.SeeAllDrafts(ctx); err != nil {
+				return found{}, err
+			}
+			q.seesDrafts = true
 		case !errors.Is(err, failure.ErrOutdated):
 			f.Local = here
 			return f, err

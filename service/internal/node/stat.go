@@ -28,6 +28,9 @@ func (c *Caller) Stat(ctx context.Context, path string, flags local.Flags) (loca
 		case f.absent:
 			c.makeParents(t)
 			return 0, nil, failure.ErrAbsent
+		case f.mayBeDir():
+			t.ShowActivity()
+			return 0, nil, nil
 		case !f.remote:
 			return f.outcome(), nil, nil
 		}
@@ -60,7 +63,7 @@ func (c *Caller) Locate(ctx context.Context, path string, flags local.Flags) (lo
 	if err != nil {
 		return 0, local.Location{}, err
 	}
-	f, err := c.resolve(ctx, t, query{waits: flags.Has(local.Wait)})
+	f, err := c.resolve(ctx, t, query{waits: flags.Has(local.Wait), insists: true})
 	e := f.entry
 	where := local.Location{Owner: c.node.store.Node}
 	switch {
@@ -73,6 +76,9 @@ func (c *Caller) Locate(ctx context.Context, path string, flags local.Flags) (lo
 	case f.linked && e.Name != t.Name:
 		return local.Again, where, nil
 	default:
+		if f.mayBeDir() {
+			t.ShowActivity()
+		}
 		stamp, err := disk.Lstat(t.Path)
 		if err != nil {
 			return 0, where, failure.Plain(err)

@@ -5,6 +5,7 @@ package node
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"strings"
 	"sync"
 	"time"
@@ -50,8 +51,8 @@ func (c *Caller) Publish(ctx context.Context, path string, flags local.Flags, re
 		return failure.New(unix.EISDIR, "it is a directory: publish the files in it")
 	case !stamp.IsRegular() && !stamp.IsLink():
 		return failure.New(unix.EINVAL, "only files and links can be published")
-	case stamp.IsLink() && !staysInside(t.File):
-		return failure.New(unix.EINVAL, "the link leads out of the managed directory: copy the file in instead")
+	case stamp.IsLink() && !c.posix() && !staysInside(t.File):
+		return failure.New(unix.EINVAL, "the link leads out of the managed directory: copy the file in instead, or start with --posix")
 	default:
 		err = c.node.writers.PublishByHand(ctx, t.File, c.writer())
 	}
@@ -68,13 +69,25 @@ func staysInside(link store.File) bool {
 
 func (c *Caller) publishTree(ctx context.Context, top target, report Report) error {
 	var files []treeFile
-	err := walkFiles(top.Path, func(path string) {
-		stamp, _ := disk.Lstat(path)
-		files = append(files, treeFile{path[len(top.Path)+1:], stamp.Size})
+	var outward []string
+	err := walkTree(top.Path, func(relative string, isDir bool) error {
 		request.Advance(ctx)
+		t := top.below(relative)
+		if isDir {
+			return t.PublishEmptyDir()
+		}
+		stamp, _ := disk.Lstat(t.Path)
+		if stamp.IsLink() && !c.posix() && !staysInside(t.File) {
+			outward = append(outward, t.Path)
+		}
+		files = append(files, treeFile{relative, stamp.Size})
+		return nil
 	})
 	if err != nil {
 		return err
+	} else if len(outward) > 0 {
+		c.notice(fmt.Sprintf("%s: this link leads out of the managed directory, and stays on this node (%d such in all): copy the files in, or start with --posix",
+			outward[0], len(outward)))
 	}
 	return c.workThrough(ctx, top, files, report, func(worker *Caller, t target) error {
 		if !mirror.ValidName(t.Name) {
@@ -152,6 +165,8 @@ func (c *Caller) treeBelow(ctx context.Context, top target, relative string, fil
 	request.Advance(ctx)
 	for _, subdir := range subdirs {
 		if err == nil {
+			// It may be empty. If it cannot be made, a file in it says why.
+			_ = top.below(subdir).MakeDir()
 			files, err = c.treeBelow(ctx, top, subdir, files)
 		}
 	}

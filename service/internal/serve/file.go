@@ -75,7 +75,7 @@ func (s *Server) recheckedFile(f store.File, req *peer.Request, reply *dtl.Reply
 
 func (s *Server) recordedFile(f store.File, req *peer.Request, reply *dtl.Reply) answer {
 	r := f.Record()
-	if r.Version != req.Version || r.State == ledger.Unpublished || r.State == ledger.Withdrawn ||
+	if r.Version != req.Version || r.State == ledger.Unpublished || r.State == ledger.Withdrawn || r.IsDir() ||
 		req.Flags&peer.AsOwner != 0 && (!r.Owned() || replacedFromAnotherDir(f, r.Version)) {
 		return missing
 	}
@@ -94,11 +94,16 @@ func (s *Server) recordedFile(f store.File, req *peer.Request, reply *dtl.Reply)
 }
 
 func (s *Server) sendIfUnchanged(f store.File, r ledger.Record, req *peer.Request, reply *dtl.Reply) error {
-	if mayHaveChanged(f, r, req.Op) {
-		return failure.ErrChanging
+	// A file that has only grown still starts with the version.
+	intact := func(now disk.Stamp) bool {
+		return r.Matches(now) && !mayHaveChanged(f, f.Record(), req.Op) ||
+			req.Flags&peer.Prefix != 0 && now.Inode == r.Inode && now.Size >= r.Size && isOnlyAppendedTo(f, r)
 	}
 	if req.Op == peer.Check {
-		return checkStamp(f, r)
+		if stamp, _ := disk.Lstat(f.Path); !intact(stamp) {
+			return failure.ErrChanging
+		}
+		return nil
 	}
 	fd, err := disk.Open(f.Path, disk.ReadOnly)
 	if err != nil {
@@ -108,7 +113,7 @@ func (s *Server) sendIfUnchanged(f store.File, r ledger.Record, req *peer.Reques
 	// A file that matches its record after a read did so during it.
 	read := func(p []byte) error {
 		err := disk.ReadAt(fd, p, req.Offset)
-		if now, _ := disk.Fstat(fd); !r.Matches(now) || !now.IsRegular() || mayHaveChanged(f, f.Record(), req.Op) {
+		if now, _ := disk.Fstat(fd); !now.IsRegular() || !intact(now) {
 			return failure.ErrChanging
 		}
 		return err
@@ -133,6 +138,12 @@ func (s *Server) sendIfUnchanged(f store.File, r ledger.Record, req *peer.Reques
 	}
 	s.sendFile(req, reply, fd, head)
 	return nil
+}
+
+func isOnlyAppendedTo(f store.File, r ledger.Record) bool {
+	l := f.Lock()
+	defer l.Unlock()
+	return l.Record().Version == r.Version && l.IsOnlyAppendedTo()
 }
 
 func checkStamp(f store.File, r ledger.Record) error {

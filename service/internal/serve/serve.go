@@ -4,6 +4,7 @@
 package serve
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -27,6 +28,8 @@ type Control struct {
 	TaskRunning func(begin uint64) bool
 	// Raise brings up one of the modes, and returns the node's new card.
 	Raise func(context.Context, settings.Modes) ([]byte, error)
+	// Changed publishes a file whose mode or time has been set.
+	Changed func(context.Context, store.File) error
 }
 
 // Server answers for one node.
@@ -71,6 +74,11 @@ func (s *Server) Handle(ctx context.Context, message []byte, reply *dtl.Reply) e
 }
 
 func (s *Server) dispatch(ctx context.Context, req *peer.Request, reply *dtl.Reply) (answer, error) {
+	if req.Flags&peer.AsOwner != 0 || req.Op == peer.Bundle {
+		if sp := s.store.Find(req.Namespace); sp != nil && !sp.Trusted() && sp.Sync(ctx) != nil {
+			return answer{peer.Failed, "it cannot reach the catalog, so the file may have been replaced"}, nil
+		}
+	}
 	switch req.Op {
 	case peer.Check, peer.Get, peer.Range:
 		if !mirror.ValidName(req.Name) || req.Op == peer.Range && req.Length > peer.MaxRange {
@@ -81,6 +89,14 @@ func (s *Server) dispatch(ctx context.Context, req *peer.Request, reply *dtl.Rep
 		return sent, s.bundle(req, reply)
 	case peer.Expect:
 		return s.expect(req, reply), nil
+	case peer.CatchUp:
+		if sp := s.store.Find(req.Namespace); sp != nil {
+			if err := sp.CatchUp(ctx); err != nil {
+				return failed(err), nil
+			}
+		}
+	case peer.SetAttributes:
+		return s.setAttributes(ctx, req), nil
 	case peer.Ping:
 		return sent, peer.AnswerPing(*req, reply)
 	case peer.Report:
@@ -96,6 +112,27 @@ func (s *Server) dispatch(ctx context.Context, req *peer.Request, reply *dtl.Rep
 		}
 	}
 	return ok, nil
+}
+
+func (s *Server) setAttributes(ctx context.Context, req *peer.Request) answer {
+	sp, mode := s.store.Find(req.Namespace), req.Length
+	if sp == nil || !mirror.ValidName(req.Name) {
+		return missing
+	} else if req.Flags&peer.SetsTime != 0 {
+		mode = -1
+	}
+	for _, d := range sp.DirsWith(req.Name) {
+		f := d.File(req.Name)
+		set, err := f.SetAttributes(req.Version, mode, req.Offset)
+		if !set {
+			continue
+		}
+		if err = cmp.Or(err, s.control.Changed(ctx, f), sp.Commit(ctx, false)); err != nil {
+			return failed(err)
+		}
+		return ok
+	}
+	return missing
 }
 
 func (s *Server) raise(ctx context.Context, mode string) answer {

@@ -57,11 +57,17 @@ func (s *Server) expect(req *peer.Request, reply *dtl.Reply) answer {
 	return missing
 }
 
+func mayBeRefused(f store.File) bool {
+	l := f.Lock()
+	defer l.Unlock()
+	return l.IsProposed()
+}
+
 func (s *Server) handOver(sp *store.Space, req *peer.Request, reply *dtl.Reply) bool {
 	for _, d := range sp.DirsWith(req.Name) {
 		f := d.File(req.Name)
 		r := f.Record()
-		if r.State != ledger.Original || r.Version <= req.Version || !r.Stamp().IsRegular() {
+		if r.State != ledger.Original || r.Version <= req.Version || !r.Stamp().IsRegular() || mayBeRefused(f) {
 			continue
 		}
 		e, _ := f.Entry(r)

@@ -19,6 +19,8 @@ const (
 	listFrame = 60 << 10
 	// versionWithInode is the first in which a placeholder may come with an inode.
 	versionWithInode = 2
+	// versionWithDirs is the first in which programs tell of directories.
+	versionWithDirs = 3
 )
 
 func (s *session) dispatch(ctx context.Context, req *local.Request, res *result) (err error) {
@@ -44,9 +46,21 @@ func (s *session) dispatch(ctx context.Context, req *local.Request, res *result)
 	case local.OpChanged:
 		err = c.Changed(ctx, req.Path)
 	case local.OpRename:
-		err = c.Rename(ctx, req.Path, string(req.Rest), req.Flags.Has(local.Exchange))
+		err = c.Renamed(ctx, req.Path, string(req.Rest), req.Flags.Has(local.Exchange))
 	case local.OpRemove:
-		err = c.Remove(ctx, req.Path, req.Flags.Has(local.Failed))
+		err = c.Removed(ctx, req.Path, req.Flags)
+	case local.OpMakeDir:
+		res.Outcome, err = c.MakeDir(ctx, req.Path, uint32(req.A), req.Version)
+	case local.OpUnlink:
+		res.Outcome, err = c.Unlink(ctx, req.Path, req.Flags, req.Version)
+	case local.OpMove:
+		res.Outcome, err = c.Move(ctx, string(req.Rest), req.Path, req.Flags, req.Version)
+	case local.OpLink:
+		res.Outcome, err = c.Link(ctx, string(req.Rest), req.Path, req.Version)
+	case local.OpReserve:
+		res.Outcome, err = c.Reserve(ctx, req.Path)
+	case local.OpSetAttributes:
+		res.Outcome, err = c.SetAttributes(ctx, req.Path, req.A, req.B)
 	case local.OpPublish:
 		err = c.Publish(ctx, req.Path, req.Flags, s.sendProgress)
 	case local.OpFetch:
@@ -105,7 +119,7 @@ func (s *session) hello(ctx context.Context, req *local.Request, res *result) er
 	if s.caller != nil {
 		s.caller.Close()
 	}
-	caller.TakesInode = req.B >= versionWithInode
+	caller.TakesInode, caller.ReportsDirs = req.B >= versionWithInode, req.B >= versionWithDirs
 	s.caller, res.Payload = caller, local.JoinStrings(s.server.Greeting)
 	return nil
 }

@@ -88,7 +88,7 @@ func (s *session) begin(service context.Context, req *local.Request) {
 	if s.caller != nil {
 		timeout = s.caller.Timeout
 		// A rename fetches its source, and then looks at and holds its target.
-		if req.Op != local.OpStat && req.Op != local.OpHold {
+		if req.Op != local.OpStat && req.Op != local.OpHold && req.Op != local.OpReserve {
 			s.caller.Unpin()
 		}
 	}

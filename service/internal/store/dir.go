@@ -5,11 +5,10 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/zeebo/xxh3"
 
-	"dyad/internal/disk"
-	"dyad/internal/failure"
 	"dyad/internal/ledger"
 	"dyad/internal/local"
 	"dyad/internal/mirror"
@@ -26,9 +25,27 @@ type Dir struct {
 	// indexed says that its names are in the Space's index.
 	indexed bool
 
-	mu     sync.Mutex
-	locks  map[string]*nameLock
-	drafts map[string]Draft
+	copies *copyList
+
+	// making guards the making and removing of directories, their records, and shown.
+	making sync.Mutex
+	// shown holds what each directory on disk reflects of the catalog.
+	shown map[string]mirror.Activity
+	// reshaped counts the directories that were renamed or removed.
+	reshaped atomic.Uint64
+	// setAside numbers the files that were set aside.
+	setAside atomic.Uint64
+
+	mu    sync.Mutex
+	locks map[string]*nameLock
+	// excluded are the trees whose locks a rename holds. unlocked tells of a
+	// change in it or in locks.
+	excluded []string
+	unlocked sync.Cond
+	drafts   map[string]Draft
+	edits    map[string]*edit
+	// begun holds the version of the Begin entry of each draft that has one.
+	begun map[string]uint64
 	// modified holds the originals that something other than DYAD has changed.
 	modified map[string]modification
 	// rechecking holds the names that Recheck is summing.
@@ -44,10 +61,12 @@ type nameLock struct {
 
 var nameLocks = sync.Pool{New: func() any { return new(nameLock) }}
 
-func newDir(sp *Space, root string) *Dir {
-	return &Dir{Root: root, Space: sp, store: sp.store, table: sp.store.ledger.Table(sp.Namespace, root),
-		locks: map[string]*nameLock{}, drafts: map[string]Draft{}, modified: map[string]modification{},
-		rechecking: map[string]struct{}{}, orphans: map[string]struct{}{}}
+func newDir(sp *Space, root string, copies *copyList) *Dir {
+	d := &Dir{Root: root, Space: sp, store: sp.store, table: sp.store.ledger.Table(sp.Namespace, root), copies: copies,
+		shown: map[string]mirror.Activity{}, locks: map[string]*nameLock{}, drafts: map[string]Draft{}, edits: map[string]*edit{},
+		begun: map[string]uint64{}, modified: map[string]modification{}, rechecking: map[string]struct{}{}, orphans: copies.leftovers()}
+	d.unlocked.L = &d.mu
+	return d
 }
 
 func (d *Dir) names() []string {
@@ -75,7 +94,7 @@ func (d *Dir) Orphans() []string {
 	d.mu.Unlock()
 	return slices.DeleteFunc(names, func(name string) bool {
 		_, published := d.Space.Lookup(name)
-		if published || d.table.Get(name).Version == 0 {
+		if published || d.Space.IsDir(name) || d.table.Get(name).Version == 0 && !d.copies.has(name) {
 			d.mu.Lock()
 			defer d.mu.Unlock()
 			delete(d.orphans, name)
@@ -109,17 +128,6 @@ func (f File) Parent() File {
 	return f.Dir.File(dir)
 }
 
-// MakeDir makes a directory of that name, and those above it.
-func (f File) MakeDir() error {
-	if err := disk.MakeDir(f.Path); err != nil {
-		return failure.Disk("make the directory", err)
-	}
-	return nil
-}
-
-// RemoveEmptyDir reports whether it has removed a directory of that name.
-func (f File) RemoveEmptyDir() bool { return disk.RemoveDir(f.Path) == nil }
-
 // tempName is what a file is called, in its directory, before it has its name.
 func (f File) tempName() string {
 	return fmt.Sprintf("%s%016x", local.TempPrefix, xxh3.HashString(f.Dir.store.Node+"\x00"+f.Dir.Space.Namespace+"\x00"+f.Name))
@@ -140,6 +148,9 @@ type Locked struct{ File }
 func (f File) Lock() Locked {
 	d := f.Dir
 	d.mu.Lock()
+	for len(d.excluded) > 0 && inAny(d.excluded, f.Name) {
+		d.unlocked.Wait()
+	}
 	l := d.locks[f.Name]
 	if l == nil {
 		l = nameLocks.Get().(*nameLock)
@@ -162,11 +173,49 @@ func (l Locked) Unlock() {
 	if lock.users == 0 {
 		delete(d.locks, l.Name)
 		nameLocks.Put(lock)
+		d.unlocked.Broadcast()
 	}
+}
+
+func inAny(trees []string, name string) bool {
+	return slices.ContainsFunc(trees, func(top string) bool {
+		_, below := mirror.Below(top, name)
+		return below
+	})
+}
+
+// exclude takes the lock of every name in some trees, at a moment when nobody
+// has any. Until then others go ahead, so one who holds a lock may take a second.
+func (d *Dir) exclude(trees ...string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for d.hasLockIn(trees) {
+		d.unlocked.Wait()
+	}
+	d.excluded = trees
+}
+
+func (d *Dir) hasLockIn(trees []string) bool {
+	for name := range d.locks {
+		if inAny(trees, name) {
+			return true
+		}
+	}
+	return false
+}
+
+func (d *Dir) readmit() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.excluded = nil
+	d.unlocked.Broadcast()
 }
 
 // put is the one way in which a record changes on disk.
 func (l Locked) put(r ledger.Record) error {
+	if err := l.Dir.copies.follow(l.File, r); err != nil {
+		return err
+	}
 	if err := l.Dir.table.Put(l.Name, r); err != nil {
 		return err
 	}

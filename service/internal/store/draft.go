@@ -21,6 +21,8 @@ type Draft interface {
 	WrittenBy(Reader) bool
 	// Removed ends the draft, whose file has gone.
 	Removed(Locked)
+	// Moved takes the draft, whose file has been renamed, from one name to another.
+	Moved(from, to Locked)
 }
 
 // Draft returns the name's draft, or nil.
@@ -33,17 +35,32 @@ func (l Locked) Draft() Draft {
 // SetDraft sets what Draft returns.
 func (l Locked) SetDraft(d Draft) {
 	l.Dir.mu.Lock()
-	defer l.Dir.mu.Unlock()
 	if d == nil {
 		delete(l.Dir.drafts, l.Name)
 	} else {
 		l.Dir.drafts[l.Name] = d
+	}
+	_, orphaned := l.Dir.orphans[l.Name]
+	l.Dir.mu.Unlock()
+	if d != nil {
+		return
+	}
+	l.EndBegin()
+	if x := l.edit(); x != nil && x.Proposed == 0 {
+		l.dropEdit(nil)
+	}
+	if r := l.Record(); orphaned && r.State == ledger.Former && l.Dir.Space.Withdrawn(l.Name) != 0 {
+		// It was removed for the group while a writer, who has changed nothing, had it open.
+		l.overtake(r.Version, true)
 	}
 }
 
 // Mark notes in the ledger that the file is ledger.Begun or ledger.Held, and by
 // whom, or with no flag that it is neither.
 func (l Locked) Mark(flag ledger.Flags, holder uint64) error {
+	if flag == ledger.Begun && holder == 0 {
+		l.EndBegin()
+	}
 	r := l.Record()
 	if had := r.Flags & (ledger.Begun | ledger.Held); had == flag && (flag == 0 || r.Holder == holder) {
 		return nil
@@ -117,4 +134,12 @@ func (l Locked) KeepAsEdited() error {
 func (f File) IsGone() bool {
 	_, err := disk.Lstat(f.Path)
 	return failure.IsAbsent(err)
+}
+
+// WrittenBy reports whether a reader that waited for the file would wait for itself.
+func (f File) WrittenBy(who Reader) bool {
+	l := f.Lock()
+	defer l.Unlock()
+	d := l.Draft()
+	return d != nil && d.WrittenBy(who)
 }

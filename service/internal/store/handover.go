@@ -40,9 +40,7 @@ func (sp *Space) earlyFiles() (files []*earlyFile) {
 func (sp *Space) hasAll(files []*earlyFile) bool {
 	for _, file := range files {
 		e := file.entry
-		now, _ := sp.Lookup(e.Name)
-		heard := now.Owner == e.Owner && now.Version >= e.Version || sp.Displaced(e.Name, e.Owner, e.Version)
-		if !heard && time.Now().Before(file.until) {
+		if !sp.Heard(e.Owner, e.Version) && time.Now().Before(file.until) {
 			return false
 		}
 		sp.early.CompareAndDelete(e.Owner, file)

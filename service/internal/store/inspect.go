@@ -40,6 +40,8 @@ type Reader struct {
 	Task uint64
 	// SharesStorage says that it expects other nodes' files in its directories.
 	SharesStorage bool
+	// Notifier, if set, has it print a line.
+	Notifier interface{ Notice(line string) error }
 }
 
 // Local is the state of a name at one moment.
@@ -48,6 +50,10 @@ type Local struct {
 	Record   ledger.Record
 	Stamp    disk.Stamp
 	HasDraft bool
+	// InUse says that a writer has it open, whether or not it has changed it yet.
+	InUse bool
+	// Undecided says that it is a change which the catalog has yet to accept.
+	Undecided bool
 	// Obstructed says that something above it is not a directory.
 	Obstructed bool
 	// Reason says why a file that is Writing or Unfinished is not to be read.
@@ -76,6 +82,8 @@ func (l Locked) inspect(who Reader) Local {
 	stamp, err := disk.Lstat(l.Path)
 	found := Local{Record: r, Stamp: stamp, HasDraft: d != nil, Obstructed: errors.Is(err, unix.ENOTDIR)}
 	changed := d != nil && (d.CountsAsChanged() || !r.Matches(stamp))
+	found.InUse = d != nil && d.InProgress()
+	found.Undecided = d == nil && r.State == ledger.Original && r.Flags&ledger.Logged == 0 && l.IsProposed()
 	switch {
 	case failure.IsAbsent(err):
 		found.Presence = Absent
@@ -87,7 +95,7 @@ func (l Locked) inspect(who Reader) Local {
 		found.Presence, found.Reason = Unfinished, "it is unfinished on this node, where "+d.Reason()+"; a rerun will finish it"
 	case changed:
 		found.Presence, found.Reason = Writing, "it is being written on this node"
-	case r.State == ledger.Original && (r.Matches(stamp) || !who.SharesStorage && !l.Dir.sharedWithService()):
+	case r.State == ledger.Original && (r.Matches(stamp) || !who.SharesStorage && !l.Dir.SharedWithService()):
 		found.Presence = Own
 	case r.State != ledger.Unpublished && r.Matches(stamp):
 		found.Presence = Copied
@@ -95,16 +103,19 @@ func (l Locked) inspect(who Reader) Local {
 		found.Presence = Edited
 	default:
 		found.Presence = Untracked
+		if left, ok := l.Dir.copies.leftover(l.Name, stamp); ok {
+			found.Presence, found.Record = Copied, left
+		}
 	}
 	return found
 }
 
-// sharedWithService reports whether another service on this machine uses the directory.
-func (d *Dir) sharedWithService() bool { return d.store.marks.shared(d.Root) }
+// SharedWithService reports whether another service on this machine uses the directory.
+func (d *Dir) SharedWithService() bool { return d.store.marks.shared(d.Root) }
 
 // MayBeOthersDraft reports whether an Untracked file could be another node's
 // half-written one. Where sharing was only detected, a finished file from
 // before the service started is taken for the user's own.
 func (f File) MayBeOthersDraft(who Reader, stamp disk.Stamp) bool {
-	return who.SharesStorage || f.Dir.sharedWithService() && (stamp.ChangedSince(f.Dir.store.startedAt) || disk.HasWriter(f.Path))
+	return who.SharesStorage || f.Dir.SharedWithService() && (stamp.ChangedSince(f.Dir.store.startedAt) || disk.HasWriter(f.Path))
 }

@@ -1,9 +1,9 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -69,6 +69,8 @@ func (s *Stage) install(state ledger.State, makeWay func(File) (l Locked, replac
 	s.transfer.stage = nil
 	if err != nil {
 		return err
+	} else if s.lostItsDir() {
+		return failure.ErrOutdated
 	}
 	stamp, err := s.file.Describe(s.Entry.Mode, s.Entry.Mtime)
 	if err != nil {
@@ -99,7 +101,8 @@ func (s *Stage) install(state ledger.State, makeWay func(File) (l Locked, replac
 }
 
 func (sp *Space) hasWithdrawn(e mirror.Entry) bool {
-	return sp.Withdrawn(e.Name) != 0 && sp.Displaced(e.Name, e.Owner, e.Version)
+	_, published := sp.Lookup(e.Name)
+	return !published && sp.Heard(e.Owner, e.Version)
 }
 
 // In both replace and place, the ledger describes whichever file a crash leaves
@@ -131,7 +134,7 @@ func (s *Stage) place(l Locked, r ledger.Record) error {
 func (f File) makeWay(ctx context.Context, who Reader, e mirror.Entry) (l Locked, replaces bool, err error) {
 	l = f.Lock()
 	found := l.inspect(who)
-	if found.Presence == Untracked && f.Dir.sharedWithService() {
+	if found.Presence == Untracked && f.Dir.SharedWithService() {
 		// It may be the owner's next version, or another service's copy of this one.
 		if disk.HasWriter(f.Path) {
 			return l, false, failure.ErrChanging
@@ -149,41 +152,28 @@ func (f File) makeWay(ctx context.Context, who Reader, e mirror.Entry) (l Locked
 	case Absent:
 		return l, false, nil
 	case Copied:
+		if found.InUse {
+			// What its writer is about to write would go with it.
+			return l, false, failure.ErrOutdated
+		}
 		return l, true, nil
 	case Special, Own, Writing:
 		return l, false, failure.ErrOutdated
 	}
-	return l, false, l.setAside()
-}
-
-// setAside keeps a local file that is in the way of a published one.
-func (l Locked) setAside() error {
-	_, base := mirror.Split(l.Name)
-	const room = 255 - len(".local-1000000")
-	aside := ""
-	for n, taken := 1, true; taken; n++ {
-		aside = fmt.Sprintf("%s.local-%d", base[:min(len(base), room)], n)
-		stamp, _ := disk.Lstat(l.Parent().Path + "/" + aside)
-		taken = stamp.Exists()
-	}
-	if err := disk.Rename(l.Path, aside); err != nil {
-		return failure.Disk("set the local file aside", err)
-	}
-	l.Dir.store.Log.Warn().Str("path", l.Path).Str("as", aside).Msg("set aside a local file that differs from the published one")
-	if d := l.Draft(); d != nil {
-		d.Removed(l)
-	}
-	return l.Mark(0, 0)
+	return l, false, l.setAside(who, "it differs from the published file")
 }
 
 // SetAsideCopy clears the path of a copy whose name is no longer published.
 func (f File) SetAsideCopy(who Reader) error {
 	l := f.Lock()
 	defer l.Unlock()
-	if found := l.inspect(who); found.Presence != Copied || found.HasDraft {
+	found := l.inspect(who)
+	if found.Presence != Copied || found.HasDraft {
 		return nil
+	} else if found.Record.Version == 0 {
+		return l.removeCopy()
 	}
-	return l.setAside()
+	return l.setAside(who, "it is a copy of a name that is no longer published")
 }
 
 // RemoveCopy removes an outdated copy, if it is still as it was seen.
@@ -193,10 +183,41 @@ func (f File) RemoveCopy(who Reader, seen disk.Stamp) error {
 	if found := l.inspect(who); found.Presence != Copied || found.Stamp != seen {
 		return nil
 	}
-	if err := disk.Remove(f.Path); err != nil {
+	return l.removeCopy()
+}
+
+func (l Locked) removeCopy() error {
+	if err := disk.Remove(l.Path); err != nil {
 		return failure.Disk("remove an outdated copy", err)
 	}
 	return l.Forget(false)
+}
+
+// HasBytesOf reports whether an outdated copy, or one that an earlier group has
+// left, has a version's checksum.
+func (l *Local) HasBytesOf(e mirror.Entry) bool {
+	r := &l.Record
+	return l.Presence == Copied && !l.HasDraft && l.Stamp.IsRegular() && r.State != ledger.Identical && r.Flags&(ledger.Edited|ledger.Unverified) == 0 &&
+		e.Kind == mirror.File && r.Flags&ledger.Summed != 0 && e.Flags&mirror.Summed != 0 && r.Sum == e.Sum && r.Size == e.Size
+}
+
+// Adopt makes a file that HasBytesOf a version its copy, if it is still as it was seen.
+func (f File) Adopt(who Reader, seen *Local, e mirror.Entry) error {
+	l := f.Lock()
+	defer l.Unlock()
+	if now := l.inspect(who); now.Stamp != seen.Stamp || !now.HasBytesOf(e) {
+		return nil
+	} else if disk.HasOtherNames(f.Path) {
+		return l.removeCopy()
+	}
+	err := cmp.Or(disk.Chmod(f.Path, e.Mode), disk.SetMtime(f.Path, e.Mtime))
+	if stamp, _ := disk.Lstat(f.Path); err == nil {
+		err = l.put(l.copyRecord(e, stamp))
+	}
+	if err != nil {
+		return failure.Disk("store it", err)
+	}
+	return nil
 }
 
 // InstallLink makes a published link.
@@ -206,11 +227,16 @@ func (f File) InstallLink(ctx context.Context, who Reader, e mirror.Entry) error
 	if err != nil {
 		return err
 	}
+	if now, _ := f.Dir.Space.Lookup(f.Name); now.Version != e.Version {
+		return failure.ErrOutdated
+	} else if err := f.Parent().MakeDir(); err != nil {
+		return err
+	}
 	if replaces {
 		_ = disk.Remove(f.Path)
 	}
 	var stamp disk.Stamp
-	if err = disk.Symlink(e.Text, f.Path); err == nil {
+	if err = disk.Symlink(f.linkText(e), f.Path); err == nil {
 		stamp, err = disk.Lstat(f.Path)
 	}
 	if err == nil {
@@ -226,15 +252,15 @@ func (f File) InstallLink(ctx context.Context, who Reader, e mirror.Entry) error
 // published bytes.
 func (f File) IsIdentical(ctx context.Context, seen disk.Stamp, e mirror.Entry) (bool, error) {
 	if e.Kind == mirror.Link {
-		target, _, _ := f.LinkTarget()
-		return target == e.Text, nil
+		var here mirror.Entry
+		return f.describeLink(&here) == nil && f.linkText(here) == f.linkText(e), nil
 	}
 	if !seen.IsRegular() || seen.Size != e.Size {
 		return false, nil
 	}
 	if e.Flags&mirror.Summed == 0 {
 		// Whole seconds say little, unless this may be the owner's very file.
-		return seen.Mtime == e.Mtime && (e.Mtime%int64(time.Second) != 0 || f.Dir.sharedWithService()), nil
+		return seen.Mtime == e.Mtime && (e.Mtime%int64(time.Second) != 0 || f.Dir.SharedWithService()), nil
 	}
 	fd, stamp, err := disk.OpenToRead(f.Path)
 	if failure.IsShortage(err) {

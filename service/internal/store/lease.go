@@ -1,7 +1,6 @@
 package store
 
 import (
-	"context"
 	"sync"
 	"time"
 
@@ -93,11 +92,4 @@ func (sp *Space) outwaitLeases() {
 		time.Sleep(time.Duration(end) - Uptime())
 		sp.leasedUntil.CompareAndSwap(end, 0)
 	}
-}
-
-// LeaseListing brings the mirror up to date, and returns for how long from the
-// call nothing that it shows directly in dir can be replaced or removed by a
-// call that returns.
-func (sp *Space) LeaseListing(ctx context.Context, _ string) (time.Duration, error) {
-	return leaseTime, sp.Refresh(ctx)
 }

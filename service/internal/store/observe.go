@@ -3,6 +3,7 @@ package store
 // This file keeps the ledger in step with what the catalog says.
 
 import (
+	"slices"
 	"strconv"
 
 	"dyad/internal/disk"
@@ -14,28 +15,96 @@ import (
 // observer is a Space's mirror.Observer.
 type observer struct{ *Space }
 
-func (o observer) Applied(e mirror.Entry) {
-	if e.Kind >= mirror.TaskBegin {
-		o.dropObsoleteEvents(e.Name)
-		return
+func (o observer) Applied(c *mirror.Change) {
+	var askedIn *Dir
+	if c.Owner == o.Node && c.IsRequest() {
+		asked, _ := o.askedIn.LoadAndDelete(c.Version)
+		askedIn, _ = asked.(*Dir)
 	}
-	for _, d := range o.DirsWith(e.Name) {
-		switch r := d.table.Get(e.Name); {
+	switch c.Kind {
+	case mirror.File, mirror.Link, mirror.Claim, mirror.Withdraw, mirror.Remove:
+		o.nameChanged(c, c.Name)
+		for _, alias := range c.Aliases {
+			o.nameChanged(c, alias)
+		}
+		if c.Replaced.Version != 0 {
+			o.outlastListings(c.Name, c.Aliases...)
+		}
+		if c.Owner != o.Node && c.Flags&mirror.Conditional != 0 {
+			o.turns.taken(c.Name)
+		}
+	case mirror.Dir:
+		o.dirPublished(c, askedIn)
+	case mirror.RemoveDir:
+		for _, d := range o.allDirs() {
+			d.File(c.Name).dirRemoved(d == askedIn)
+		}
+	case mirror.Move, mirror.HardLink:
+		if c.Moved != nil {
+			o.carryOut(c.Moved, len(o.Moves()), askedIn)
+		}
+	case mirror.EndLease:
+		if c.Text == o.Node && c.Owner != o.Node {
+			o.EndLeases()
+		}
+	case mirror.TaskBegin, mirror.TaskEnd, mirror.Seal:
+		o.dropObsoleteEvents(c.Name)
+	}
+}
+
+// nameChanged is for one name that has gained or lost a version.
+func (sp *Space) nameChanged(c *mirror.Change, name string) {
+	removed := c.Kind == mirror.Withdraw || c.Kind == mirror.Remove
+	for _, d := range sp.DirsWith(name) {
+		switch f, r := d.File(name), d.table.Get(name); {
 		case r.Version == 0:
-		case o.isEntryOf(r, e) && r.State != ledger.Withdrawn:
-			d.noteLogged(e.Name, e.Version)
+		case r.IsDir():
+			if removed && !sp.IsDir(name) || c.Kind == mirror.Withdraw && c.Ref == r.Version {
+				f.dirRemoved(false)
+			}
+		case sp.isEntryOf(r, c.Entry) && r.State != ledger.Withdrawn:
+			f.accepted(c)
 		case r.Owned() && r.Flags&ledger.Logged == 0:
-			// This node's own entry is still to come, and will win.
+			// This node's own entry is still to come, and will win or be refused.
+			if c.Owner == sp.Node && !removed {
+				f.accepted(c)
+			}
+		case name != c.Name && c.Owner == sp.Node && r.Owned():
+			// It is this very file, or has been replaced by it.
 		default:
-			d.File(e.Name).overtaken(r.Version, e.Kind == mirror.Withdraw)
+			f.overtaken(r.Version, removed)
 		}
 	}
 }
 
-func (o observer) Refused(e mirror.Entry) {
-	for _, d := range o.DirsWith(e.Name) {
-		if r := d.table.Get(e.Name); r.State == ledger.Withdrawn && r.Version == e.Version {
-			d.File(e.Name).overtaken(r.Version, true)
+// accepted is for a version of this node's that the log has taken.
+func (f File) accepted(c *mirror.Change) {
+	if f.edit() != nil {
+		l := f.Lock()
+		l.editAccepted(c)
+		l.Unlock()
+	}
+	f.Dir.noteLogged(f.Name, c.Version)
+	if len(c.Aliases) > 0 && c.Owner == f.Dir.store.Node && f.Name == c.Name {
+		f.relink(c.Version, c.Aliases)
+	}
+}
+
+func (o observer) Refused(c *mirror.Change) {
+	if c.Owner != o.Node {
+		o.turns.makeWayFor(c.Name)
+		return
+	}
+	o.askedIn.Delete(c.Version)
+	for _, d := range o.DirsWith(c.Name) {
+		switch f, r := d.File(c.Name), d.table.Get(c.Name); {
+		case r.Version != c.Version:
+		case r.State == ledger.Withdrawn:
+			f.overtaken(r.Version, true)
+		case r.State == ledger.Original && !r.IsDir() && o.Refusal(c.Version) != 0:
+			l := f.Lock()
+			l.refused(c.Version, c.Refusal)
+			l.Unlock()
 		}
 	}
 }
@@ -57,15 +126,23 @@ func (d *Dir) noteLogged(name string, version uint64) {
 func (f File) overtaken(version uint64, withdrawn bool) {
 	l := f.Lock()
 	defer l.Unlock()
+	l.overtake(version, withdrawn)
+}
+
+func (l Locked) overtake(version uint64, withdrawn bool) {
 	r := l.Record()
-	switch {
-	case r.Version != version:
+	if r.Version != version {
 		return
-	case withdrawn && r.State != ledger.Withdrawn && !l.removeWithdrawn(r):
+	} else if r.Owned() {
+		l.retire(version)
+	}
+	switch {
+	// A write to an outdated file with several names would change the others.
+	case (withdrawn || r.Flags&ledger.Linked != 0) && r.State != ledger.Withdrawn && !l.removeWithdrawn(r):
 		// Without its record it would be taken for the user's own file.
 		l.noteOrphan()
 		r.State = ledger.Former
-	case withdrawn:
+	case withdrawn, r.Flags&ledger.Linked != 0:
 		r = withoutVersion(r)
 	case r.State == ledger.Original:
 		r.State = ledger.Former
@@ -79,8 +156,10 @@ func (f File) overtaken(version uint64, withdrawn bool) {
 
 // removeWithdrawn reports false if the withdrawn version is still on disk.
 func (l Locked) removeWithdrawn(r ledger.Record) bool {
-	if stamp, _ := disk.Lstat(l.Path); r.State == ledger.Identical || !r.Matches(stamp) || l.beingWritten() {
+	if stamp, _ := disk.Lstat(l.Path); r.State == ledger.Identical || !r.Matches(stamp) {
 		return true
+	} else if l.beingWritten() {
+		return false
 	}
 	err := disk.Remove(l.Path)
 	return err == nil || failure.IsAbsent(err)
@@ -98,6 +177,7 @@ func (sp *Space) lineageKey() string { return "lineage\x00" + sp.Namespace }
 func (sp *Space) forgetLineage() {
 	if len(sp.store.ledger.Notes(sp.eventPrefix())) == 0 {
 		_ = sp.store.ledger.SetNote(sp.lineageKey(), "")
+		_ = sp.store.ledger.SetNote(sp.movesKey(), "")
 	}
 }
 
@@ -108,11 +188,11 @@ func (o observer) Rebuilt(lineage, sent uint64) {
 	before := notes.Note(o.lineageKey())
 	removed := before != "" && before != "0" && before != now
 	sent = max(sent, o.store.versions.first)
+	o.carryOutMissed()
 	for _, d := range o.allDirs() {
-		for _, name := range d.table.Select(func(_ string, r *ledger.Record) bool { return r.Version != 0 }) {
-			d.File(name).reconcile(sent, removed)
-		}
+		d.reconcile(sent, removed)
 	}
+	o.renewActivities()
 	o.replayEvents(sent, removed)
 	if err := notes.SetNote(o.lineageKey(), now); err != nil {
 		o.Log.Error().Err(err).Msg("cannot record a change")
@@ -120,12 +200,35 @@ func (o observer) Rebuilt(lineage, sent uint64) {
 	o.Send()
 }
 
+func (d *Dir) reconcile(sent uint64, namespaceRemoved bool) {
+	for _, name := range d.table.Select(func(_ string, r *ledger.Record) bool {
+		return r.Flags&ledger.Linked != 0 || r.Owned() && r.Flags&ledger.Logged == 0
+	}) {
+		if aliases := d.Space.Aliases(name); len(aliases) > 0 {
+			if e, _ := d.Space.Lookup(name); e.Owner == d.store.Node {
+				d.File(name).relink(e.Version, aliases)
+			}
+		}
+	}
+	for _, name := range d.table.Select(func(_ string, r *ledger.Record) bool { return r.Version != 0 && !r.IsDir() }) {
+		if f := d.File(name); !f.reconcileEdit(sent) {
+			f.reconcile(sent, namespaceRemoved)
+		}
+	}
+	// Each directory comes after those in it.
+	dirs := d.table.Select(func(_ string, r *ledger.Record) bool { return r.IsDir() })
+	slices.Sort(dirs)
+	for _, name := range slices.Backward(dirs) {
+		d.File(name).reconcileDir(sent, namespaceRemoved)
+	}
+}
+
 // reconcile compares a record with a catalog that has been read anew. This
 // node's entries up to version sent should be in it.
 func (f File) reconcile(sent uint64, namespaceRemoved bool) {
 	r, sp := f.Record(), f.Dir.Space
 	e, published := sp.Lookup(f.Name)
-	displaced := r.Owned() && sp.Displaced(f.Name, sp.Node, r.Version)
+	displaced := r.Owned() && (sp.Lost(r.Version) || sp.Displaced(f.Name, sp.Node, r.Version))
 	// A withdrawal that was sent during the reading may be in it already.
 	withdrawing := r.State == ledger.Withdrawn && sp.Withdrawn(f.Name) != r.Version
 	switch {
@@ -135,8 +238,8 @@ func (f File) reconcile(sent uint64, namespaceRemoved bool) {
 	case r.Version > sent && !displaced && (r.Owned() || withdrawing):
 		// Its entry is on the way.
 	case r.State == ledger.Withdrawn && published && sp.Withdraws(r, e):
-		sp.queueWithdrawal(f.Name, r.Version, r.Sum)
-	case r.State == ledger.Withdrawn, sp.Withdrawn(f.Name) >= r.Version, namespaceRemoved && !r.Owned(), displaced && !published:
+		sp.Queue(withdrawal(f.Name, r.Version, r.Sum))
+	case r.State == ledger.Withdrawn, sp.Withdrawn(f.Name) >= r.Version && !published, namespaceRemoved && !r.Owned(), displaced && !published:
 		f.overtaken(r.Version, true)
 	case namespaceRemoved:
 		l := f.Lock()
@@ -147,12 +250,17 @@ func (f File) reconcile(sent uint64, namespaceRemoved bool) {
 	case published && (e.Version >= r.Version || displaced):
 		f.overtaken(r.Version, false)
 	case r.Owned():
-		if e, err := f.Entry(r); err == nil {
-			e.Flags |= mirror.Replayed
-			sp.Queue(e)
-		}
+		f.replay(r)
 	case !published && r.State != ledger.Identical:
 		f.noteOrphan()
+	}
+}
+
+// replay puts a version back in a catalog that lacks it.
+func (f File) replay(r ledger.Record) {
+	if e, err := f.Entry(r); err == nil {
+		e.Flags |= mirror.Replayed
+		f.Dir.Space.Queue(e)
 	}
 }
 

@@ -90,13 +90,18 @@ func (p *placeholders) close() {
 func (f File) Placeholder(e mirror.Entry) (Placeholder, error) {
 	l := f.Lock()
 	defer l.Unlock()
+	if e.Version != 0 && f.Dir.Space.hasWithdrawn(e) {
+		return Placeholder{}, failure.ErrOutdated
+	}
 	if r := l.Record(); r.Cached() && describes(r, e) {
 		if stamp, _ := disk.Lstat(f.Path); r.Matches(stamp) {
 			return Placeholder{}, failure.ErrOutdated
 		}
 	}
 	p, err := l.placeholder(e.Item)
-	if err != nil {
+	if failure.IsAbsent(err) && e.Version != 0 && f.Dir.Space.hasWithdrawn(e) {
+		return p, failure.ErrOutdated
+	} else if err != nil {
 		return p, failure.Disk("describe it", err)
 	}
 	return p, nil
@@ -131,7 +136,7 @@ func (l Locked) placeholder(item mirror.Item) (Placeholder, error) {
 }
 
 func (l Locked) makePlaceholder(item mirror.Item) (fd int, linkable bool, err error) {
-	stage, err := disk.NewStage(l.Path, l.tempName()+"-stat")
+	stage, err := l.newStage(l.tempName() + "-stat")
 	if err != nil {
 		return -1, false, err
 	}

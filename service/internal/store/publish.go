@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -106,6 +107,15 @@ func (l Locked) addVersion(r ledger.Record) error {
 	s, sp, old := l.Dir.store, l.Dir.Space, l.Record().Version
 	r.Version = s.NewVersion(max(old, sp.Newest(l.Name)))
 	e, err := l.Entry(r)
+	if err == nil && s.Posix {
+		e.Flags |= mirror.Strict
+		err = l.Parent().PublishDir()
+	}
+	var together *Together
+	if x := l.edit(); err == nil && x != nil {
+		together = x.together
+		err = l.propose(x, &e)
+	}
 	if err == nil {
 		err = l.put(r)
 	}
@@ -113,7 +123,7 @@ func (l Locked) addVersion(r ledger.Record) error {
 		return failure.Disk("publish it", err)
 	}
 	l.retire(old)
-	sp.Queue(e)
+	together.queue(l.File, e)
 	s.Metrics.FilesPublished.Add(1)
 	l.forgetModification()
 	sp.expected.fulfil(l.Name)
@@ -131,11 +141,37 @@ func (f File) Entry(r ledger.Record) (e mirror.Entry, err error) {
 	if r.State == ledger.Loaded {
 		e.Flags |= mirror.FromOrigin
 	}
-	if stamp.IsLink() {
-		e.Kind = mirror.Link
-		e.Text, _, err = f.LinkTarget()
+	if r.Flags&ledger.Linked != 0 {
+		e.Flags |= mirror.Linked
+	}
+	if stamp.IsDir() {
+		e.Kind = mirror.Dir
+	} else if stamp.IsLink() {
+		err = f.describeLink(&e)
 	}
 	return e, err
+}
+
+func (f File) describeLink(e *mirror.Entry) (err error) {
+	e.Kind = mirror.Link
+	inside := false
+	if !f.Dir.store.Posix {
+		e.Text, inside, err = f.LinkTarget()
+	} else if e.Text, err = disk.Readlink(f.Path); strings.HasPrefix(e.Text+"/", f.Dir.Root+"/") {
+		e.Text, e.Flags = e.Text[len(f.Dir.Root):], e.Flags|mirror.Rooted
+	}
+	if !inside {
+		e.Flags |= mirror.Outside
+	}
+	return err
+}
+
+// linkText is what a published link says in this directory.
+func (f File) linkText(e mirror.Entry) string {
+	if e.Flags&mirror.Rooted != 0 {
+		return f.Dir.Root + e.Text
+	}
+	return e.Text
 }
 
 // LinkTarget reads a link, and makes an absolute target in this directory
@@ -154,8 +190,8 @@ func (f File) LinkTarget() (target string, inside bool, err error) {
 	return target, mirror.LinkStaysInside(f.Name, target), err
 }
 
-// PublishLink publishes a link that stays inside the directory. Any other
-// stays local, and what the name was before is withdrawn.
+// PublishLink publishes a link. Without --posix, one that leads out of the
+// directory stays local, and what the name was before is withdrawn.
 func (l Locked) PublishLink() error {
 	stamp, err := disk.Lstat(l.Path)
 	if r := l.Record(); r.State != ledger.Unpublished && r.Matches(stamp) {
@@ -171,7 +207,7 @@ func (l Locked) PublishLink() error {
 		return nil
 	case err != nil:
 		return failure.Disk("read the link to publish it", err)
-	case !inside:
+	case !inside && !l.Dir.store.Posix:
 		return l.Forget(false)
 	}
 	r := ledger.Record{State: ledger.Original}
@@ -179,22 +215,44 @@ func (l Locked) PublishLink() error {
 	return l.addVersion(r)
 }
 
+// SetAttributes changes the mode, or if that is negative the time, of a version of
+// this node's, and reports whether it has. The caller then publishes the change.
+func (f File) SetAttributes(version uint64, mode, mtime int64) (bool, error) {
+	l := f.Lock()
+	defer l.Unlock()
+	r := l.Record()
+	if stamp, _ := disk.Lstat(f.Path); r.Version != version || r.State != ledger.Original || l.Draft() != nil || !r.Matches(stamp) || !stamp.IsRegular() {
+		return false, nil
+	} else if mode >= 0 {
+		return true, disk.Chmod(f.Path, uint16(mode&0o777))
+	}
+	return true, disk.SetMtime(f.Path, mtime)
+}
+
 // Forget drops the record of a file that has gone, and withdraws the name if
 // this node owns it, or if evenCopy is set. The caller commits the Space.
-func (l Locked) Forget(evenCopy bool) error {
+func (l Locked) Forget(evenCopy bool) error { return l.forget(evenCopy, nil) }
+
+func (l Locked) forget(evenCopy bool, together *Together) error {
 	r := l.Record()
+	// The catalog may have the version that a change started from, and not the change.
+	withdrawn := r.Version
+	if x := l.edit(); x != nil && x.refused {
+		withdrawn = x.Base.Version
+	}
+	l.dropEdit(nil)
 	next := ledger.Record{}
 	if r.State == ledger.Withdrawn {
 		next = ledger.Record{State: r.State, Version: r.Version, Sum: r.Sum}
-	} else if r.State == ledger.Original || evenCopy && r.Version != 0 {
-		next = ledger.Record{State: ledger.Withdrawn, Version: l.Dir.store.NewVersion(r.Version), Sum: r.Version}
+	} else if r.State == ledger.Original || evenCopy && r.Version != 0 && !r.IsDir() {
+		next = ledger.Record{State: ledger.Withdrawn, Version: l.Dir.store.NewVersion(r.Version), Sum: withdrawn}
 	}
 	if err := l.put(next); err != nil {
 		return failure.Disk("withdraw it", err)
 	}
 	if next.Version != 0 && r.State != ledger.Withdrawn {
 		l.retire(r.Version)
-		l.Dir.Space.queueWithdrawal(l.Name, next.Version, r.Version)
+		together.queue(l.File, withdrawal(l.Name, next.Version, withdrawn))
 	}
 	l.forgetModification()
 	return nil
@@ -203,7 +261,7 @@ func (l Locked) Forget(evenCopy bool) error {
 // ForgetRenamed is Forget for a name that was renamed to the path to, unless it
 // has a file again. A copy of the moved version, which a reader may have fetched
 // meanwhile, is removed.
-func (l Locked) ForgetRenamed(to string, withdraw bool) error {
+func (l Locked) ForgetRenamed(to string, withdraw bool, together *Together) error {
 	stamp, err := disk.Lstat(l.Path)
 	gone := failure.IsAbsent(err)
 	if r := l.Record(); withdraw && r.State == ledger.Copy && r.Matches(stamp) {
@@ -213,5 +271,5 @@ func (l Locked) ForgetRenamed(to string, withdraw bool) error {
 	if !gone || l.Draft() != nil {
 		return nil
 	}
-	return l.Forget(withdraw)
+	return l.forget(withdraw, together)
 }

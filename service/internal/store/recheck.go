@@ -111,7 +111,7 @@ func (f File) Recheck(ctx context.Context) {
 func (f File) openMismatch() (r ledger.Record, fd int, stamp disk.Stamp) {
 	l := f.Lock()
 	defer l.Unlock()
-	if r = l.Record(); !r.Owned() || l.Draft() != nil {
+	if r = l.Record(); !r.Owned() || r.IsDir() || l.Draft() != nil {
 		return r, -1, stamp
 	}
 	fd, stamp, err := disk.OpenToRead(f.Path)

@@ -30,9 +30,14 @@ func (s *Store) Recover(roots ...string) (drafts []File) {
 		d := s.reopenDir(table.Namespace, table.Root)
 		// The last run may have granted leases until a moment ago.
 		d.Space.delayCommitsUntil(Uptime() + leaseTime)
+		if s.Posix {
+			// It may also have died before it told other nodes of a change.
+			d.Space.delayCommitsUntil(Uptime() + trustTime)
+		}
 		d.Release()
 	}
 	s.recoverStages()
+	s.recoverMoves()
 	for _, d := range s.Dirs() {
 		drafts = append(drafts, d.recoverFiles()...)
 	}
@@ -44,6 +49,7 @@ func (s *Store) Recover(roots ...string) (drafts []File) {
 	for key := range stale {
 		_ = s.ledger.SetNote(key, "")
 	}
+	s.recoverEdits()
 	return drafts
 }
 
@@ -61,7 +67,7 @@ func (s *Store) Resume(ctx context.Context) error {
 	for _, sp := range s.Spaces() {
 		err := sp.Sync(ctx)
 		if err == nil {
-			err = sp.Flush(ctx, sp.Queued())
+			err = sp.Confirm(ctx, sp.Queued())
 		}
 		if err != nil {
 			return fmt.Errorf("cannot reach the catalog: %w", err)
@@ -79,7 +85,10 @@ func (d *Dir) recoverFiles() (drafts []File) {
 		switch r := l.Record(); {
 		case r.HasDraft():
 			drafts = append(drafts, l.File)
-		case r.State == ledger.Withdrawn || !l.IsGone():
+		case r.State == ledger.Withdrawn:
+		case !l.IsGone():
+			// The directory's list may have been removed, or be from before there was one.
+			_ = d.copies.follow(l.File, r)
 		case r.State == ledger.Original:
 			// Rebuilt sends the withdrawal, unless the namespace is gone.
 			l.putOrLog(ledger.Record{State: ledger.Withdrawn, Version: r.Version + 1, Sum: r.Version})

@@ -1,8 +1,10 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -52,6 +54,12 @@ type Space struct {
 	// early holds an *earlyFile for each owner.
 	early  sync.Map
 	events events
+	leases logLeases
+	turns  turns
+	// askedIn holds, by its version, the *Dir in which each request was made.
+	askedIn sync.Map
+	// excluded are the directories in which Exclude has locked a rename's trees.
+	excluded []*Dir
 
 	mu      sync.RWMutex
 	dirs    map[string]*Dir
@@ -72,15 +80,20 @@ func newSpace(s *Store, namespace string) *Space {
 // Use returns the Dir of a directory, and keeps it open until its Release.
 func (sp *Space) Use(root string) *Dir {
 	sp.store.marks.shared(root)
-	return sp.openDir(root)
+	d := sp.openDir(root)
+	d.copies.restore()
+	return d
 }
 
 func (sp *Space) openDir(root string) *Dir {
+	copies := sp.store.copyLists.of(sp.store, root)
 	sp.mu.Lock()
 	defer sp.mu.Unlock()
 	d := sp.dirs[root]
-	if d == nil {
-		d = newDir(sp, root)
+	if d != nil {
+		sp.store.copyLists.release(copies)
+	} else {
+		d = newDir(sp, root, copies)
 		sp.dirs[root] = d
 		d.indexed = len(sp.scanned) == scannedDirs
 		if d.indexed {
@@ -137,16 +150,17 @@ func (sp *Space) sweep(unused time.Duration) bool {
 			delete(sp.dirs, root)
 			sp.scanned = slices.DeleteFunc(slices.Clone(sp.scanned), func(other *Dir) bool { return other == d })
 			sp.store.ledger.Drop(d.table)
+			sp.store.copyLists.release(d.copies)
 		}
 	}
 	return len(sp.dirs) == 0 && sp.unusedFor(unused) && sp.Flushed()
 }
 
-// Commit returns once the catalog has what this node has queued, and no lease
-// on what that replaces is left. With async it waits only if the catalog is far
-// behind.
+// Commit returns once the catalog has what this node has queued, and no node
+// can still answer with what that replaces. With async it waits only if the
+// catalog is far behind.
 func (sp *Space) Commit(ctx context.Context, async bool) error {
-	send := sp.Flush
+	send := sp.Confirm
 	if async {
 		send = sp.Post
 	}
@@ -155,8 +169,30 @@ func (sp *Space) Commit(ctx context.Context, async bool) error {
 	} else if err != nil {
 		return failure.New(unix.EIO, "the catalog does not have it yet: %w: see `dyad status`", err)
 	}
-	if !async {
-		sp.outwaitLeases()
+	if async {
+		return nil
+	}
+	err := sp.tellConcerned(ctx)
+	sp.outwaitLeases()
+	return err
+}
+
+// Request has the log decide on an entry that changes names, and returns once
+// every node acts on it. An entry with the token of an earlier one that was
+// accepted changes nothing.
+func (d *Dir) Request(ctx context.Context, e mirror.Entry, token uint64) error {
+	sp := d.Space
+	e.Sum = cmp.Or(token, rand.Uint64())
+	// A second round is for a catalog that has lost the entry.
+	for !sp.Accepted(e.Sum) {
+		e.Version = d.store.NewVersion(sp.Newest(e.Name))
+		sp.askedIn.Store(e.Version, d)
+		sp.Queue(e)
+		if err := sp.Commit(ctx, false); err != nil {
+			return err
+		} else if refusal := sp.Refusal(e.Version); refusal != 0 {
+			return failure.Plain(refusal)
+		}
 	}
 	return nil
 }
@@ -198,9 +234,9 @@ func (sp *Space) Claim(name string, version, replaces uint64) {
 
 // Unclaim queues the end of a claim that came to nothing.
 func (sp *Space) Unclaim(name string, claim uint64) {
-	sp.queueWithdrawal(name, sp.store.NewVersion(0), claim)
+	sp.Queue(withdrawal(name, sp.store.NewVersion(0), claim))
 }
 
-func (sp *Space) queueWithdrawal(name string, version, withdrawn uint64) {
-	sp.Queue(mirror.Entry{Item: mirror.Item{Kind: mirror.Withdraw, Version: version}, Name: name, Ref: withdrawn})
+func withdrawal(name string, version, withdrawn uint64) mirror.Entry {
+	return mirror.Entry{Item: mirror.Item{Kind: mirror.Withdraw, Version: version}, Name: name, Ref: withdrawn}
 }

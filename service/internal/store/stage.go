@@ -6,6 +6,8 @@ import (
 	"errors"
 	"sync"
 
+	"golang.org/x/sys/unix"
+
 	"dyad/client/fetch"
 	"dyad/internal/checksum"
 	"dyad/internal/disk"
@@ -33,6 +35,8 @@ type Stage struct {
 	resumed    int64
 	resumedSum uint64
 	closed     bool
+	// reshaped is the Dir's count when the file was made.
+	reshaped uint64
 
 	mu    sync.Mutex
 	noted bool
@@ -56,12 +60,14 @@ func parseStageNote(text string) (n stageNote, ok bool) {
 
 // Stage makes the file for a version. The caller closes it.
 func (t *Transfer) Stage(ctx context.Context, e mirror.Entry) (*Stage, error) {
-	file, err := disk.NewStage(t.Path, t.tempName())
+	l := t.Lock()
+	reshaped := t.Dir.reshaped.Load()
+	file, err := l.newStage(t.tempName())
 	if err != nil {
+		l.Unlock()
 		return nil, failure.Disk("store it", err)
 	}
-	s := &Stage{Entry: e, file: file, transfer: t, note: stageNote{Version: e.Version}}
-	l := t.Lock()
+	s := &Stage{Entry: e, file: file, transfer: t, note: stageNote{Version: e.Version}, reshaped: reshaped}
 	earlier, resumes := s.reopen()
 	if !resumes {
 		err = s.create()
@@ -72,7 +78,9 @@ func (t *Transfer) Stage(ctx context.Context, e mirror.Entry) (*Stage, error) {
 		t.stage = s
 	}
 	l.Unlock()
-	if err != nil {
+	if err != nil && t.Dir.reshaped.Load() != reshaped {
+		return nil, failure.ErrOutdated
+	} else if err != nil {
 		return nil, failure.Disk("store it", err)
 	}
 	if resumes {
@@ -82,6 +90,22 @@ func (t *Transfer) Stage(ctx context.Context, e mirror.Entry) (*Stage, error) {
 		}
 	}
 	return s, nil
+}
+
+// newStage makes the directories above the name, if they are missing.
+func (l Locked) newStage(temp string) (*disk.Stage, error) {
+	file, err := disk.NewStage(l.Path, temp)
+	if errors.Is(err, unix.ENOENT) {
+		if err = l.Parent().makeDir(); err == nil {
+			file, err = disk.NewStage(l.Path, temp)
+		}
+	}
+	return file, err
+}
+
+// lostItsDir reports whether the directory has been renamed or removed since the file was made.
+func (s *Stage) lostItsDir() bool {
+	return s.transfer.Dir.reshaped.Load() != s.reshaped && !s.file.IsIn(s.transfer.Parent().Path)
 }
 
 // reopen opens what an earlier run of the service had fetched, if anything.

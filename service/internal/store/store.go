@@ -8,15 +8,18 @@
 // Locks are taken in this order:
 //
 //  1. cache.evicting
-//  2. the locks of names; of two, first the one whose path sorts first
-//  3. Store.mu, then Space.mu or events.mu
-//  4. any one other mutex, here or in the ledger or the mirror
+//  2. the locks of names; of two, first the one whose path sorts first. A rename
+//     takes those of two whole trees at once.
+//  3. Dir.making
+//  4. Store.mu, then Space.mu, events.mu or logLeases.mu
+//  5. any one other mutex, here or in the ledger or the mirror
 //
 // None is held across a call to the catalog or a peer, nor while more than
 // [QuickSum] bytes are summed.
 package store
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"sync"
@@ -26,8 +29,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dyad/catalog"
+	"dyad/client/fetch"
 	"dyad/internal/failure"
 	"dyad/internal/ledger"
+	"dyad/internal/mirror"
 	"dyad/service/internal/background"
 	"dyad/service/internal/metrics"
 )
@@ -48,15 +53,34 @@ type Config struct {
 	// Capacity bounds the bytes of copies; zero means the disk's.
 	Capacity   int64
 	NoChecksum bool
+	// Posix makes the group's directories behave as one file system.
+	Posix      bool
 	Background *background.Group
 	Metrics    *metrics.Metrics
 	Log        zerolog.Logger
 }
 
+// Peers is what a Store asks of other nodes.
+type Peers interface {
+	// CatchUp returns once a node has ended its leases and read the catalog.
+	// down says that its service is not running.
+	CatchUp(ctx context.Context, node, namespace string) (down bool, err error)
+	// Fetch gets a version, even while its owner appends to the file.
+	Fetch(ctx context.Context, sp *Space, e mirror.Entry, to fetch.Target) error
+}
+
 // Store is what a node has of the group's files.
 type Store struct {
 	Config
-	ledger       *ledger.Ledger
+	// Peers and Abandon are set before Recover.
+	Peers Peers
+	// Abandon leaves a file unfinished, for a reason that follows "since".
+	Abandon func(l Locked, reason string)
+
+	ledger    *ledger.Ledger
+	copyLists copyLists
+	// downSince holds when each node was first found not to be running.
+	downSince    sync.Map
 	versions     versions
 	startedAt    time.Time
 	cache        cache
@@ -92,6 +116,7 @@ func (s *Store) Close() {
 	}
 	s.placeholders.close()
 	s.marks.close()
+	s.copyLists.close()
 	s.ledger.Close()
 }
 

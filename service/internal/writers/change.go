@@ -20,9 +20,32 @@ func (w *Writers) Changed(ctx context.Context, f store.File, p Program) error {
 	if t := find(l); t != nil {
 		return t.run(ctx, l, draft.Event{Kind: draft.Touched, File: describe(f)})
 	}
-	o := w.arrive(l, p, l.Record())
+	r := l.Record()
+	if stamp, _ := disk.Lstat(f.Path); stamp.IsRegular() && stamp.Inode == r.Inode && (!r.Owned() || w.store.Posix) {
+		// The bytes must not replace a newer version's.
+		if err := l.Edit(store.ChangesInPlace, false); err != nil {
+			l.Unlock()
+			return err
+		}
+	}
+	o := w.arrive(l, p, r)
 	l.Unlock()
 	return o.wait(ctx)
+}
+
+// Hasten publishes now a file that is held for being empty, or that the service
+// has never seen.
+func (w *Writers) Hasten(ctx context.Context, f store.File, p Program) error {
+	l := f.Lock()
+	if t := find(l); t != nil && t.State() != draft.Writing {
+		return t.run(ctx, l, draft.Event{Kind: draft.Moved})
+	}
+	l.Unlock()
+	here := f.Inspect(store.Reader{})
+	if here.Presence == store.Untracked || here.Presence == store.Edited || here.Presence == store.Own && !here.HasDraft && !here.Record.Matches(here.Stamp) {
+		return w.Changed(ctx, f, p)
+	}
+	return nil
 }
 
 // arrive is for a file that got its name other than by being written there.
@@ -88,7 +111,7 @@ func (e *end) unlock() {
 }
 
 // Renamed handles the rename of one file. Either end may be unmanaged.
-func (w *Writers) Renamed(ctx context.Context, oldName, newName Place, exchange bool, p Program) error {
+func (w *Writers) Renamed(ctx context.Context, oldName, newName Place, exchange bool, p Program, together *store.Together) error {
 	from, to := &end{Place: oldName}, &end{Place: newName}
 	first, second := from, to
 	if first.Path > second.Path {
@@ -99,30 +122,29 @@ func (w *Writers) Renamed(ctx context.Context, oldName, newName Place, exchange 
 	var back, forth outcome
 	switch replaced := to.draft; {
 	case exchange:
-		back, forth = w.moveInto(from, to, p), w.moveInto(to, from, p)
+		back, forth = w.moveInto(from, to, p, together), w.moveInto(to, from, p, together)
 	case replaced != nil && from.draft == nil && replaced.IsLeftAs(describe(to.File)):
 		// This very request moved that unfinished file, and is being repeated after a restart.
 	default:
 		if replaced != nil {
 			replaced.Removed(to.locked)
 		}
-		forth = w.moveInto(to, from, p)
+		forth = w.moveInto(to, from, p, together)
 	}
 	second.unlock()
 	first.unlock()
 
-	// The new name goes first, so that at no time neither is published.
 	err := cmp.Or(back.wait(ctx), forth.wait(ctx))
-	if exchange || from.Dir == nil {
+	if exchange || from.Dir == nil || from.record.IsDir() {
 		return err
 	}
 	l := from.Lock()
 	defer l.Unlock()
-	return cmp.Or(err, l.ForgetRenamed(to.Path, from.Publishes))
+	return cmp.Or(err, l.ForgetRenamed(to.Path, from.Publishes, together))
 }
 
 // moveInto records under its new name the file that was at another.
-func (w *Writers) moveInto(to, from *end, p Program) outcome {
+func (w *Writers) moveInto(to, from *end, p Program, together *store.Together) outcome {
 	stamp, _ := disk.Lstat(to.Path)
 	t := from.draft
 	if t != nil && (!to.Publishes || !stamp.IsRegular()) {
@@ -132,18 +154,17 @@ func (w *Writers) moveInto(to, from *end, p Program) outcome {
 	switch {
 	case to.Dir == nil || to.Name == "":
 		return outcome{}
+	case stamp.IsDir() && to.record.IsDir():
+		return outcome{}
 	case !stamp.IsRegular() && !stamp.IsLink():
 		return outcome{err: to.locked.Forget(to.Publishes)}
 	case !to.Publishes:
 		return outcome{err: to.locked.KeepAsEdited()}
 	case t != nil:
-		if find(from.locked) == t {
-			from.locked.SetDraft(nil)
-		}
-		t.formerly = from.File
-		t.file.Store(&to.File)
-		to.locked.SetDraft(t)
+		t.rename(from.locked, to.locked)
+		to.locked.Replaced(together)
 		return t.begin(to.locked, draft.Event{Kind: draft.Moved})
 	}
+	to.locked.Replaced(together)
 	return w.arrive(to.locked, p, from.record)
 }

@@ -82,8 +82,9 @@ func (x *execution) do(effect *draft.Effect, next *draft.Event) bool {
 	case draft.Forget:
 		x.end()
 	case draft.PublishLink:
-		x.end()
+		// Its entry goes before the end of any claim on the name.
 		x.fail(l.PublishLink())
+		x.end()
 	}
 	return false
 }

@@ -122,6 +122,7 @@ func (s *survey) walk(ctx context.Context, o *output) {
 				return filepath.SkipDir
 			}
 		case entry.IsDir():
+			s.fail(f.PublishEmptyDir())
 		case entry.Type().IsRegular() || entry.Type() == fs.ModeSymlink:
 			s.judgeFile(ctx, o, f, others)
 		}

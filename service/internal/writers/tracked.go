@@ -29,6 +29,8 @@ type tracked struct {
 	// fsync says that one of its writers has asked for that.
 	fsync    bool
 	failedAt time.Time
+	// refusal says why the catalog has refused the file, until a writer opens it.
+	refusal string
 
 	// noted is the file under which the ledger has its draft.Details, if any.
 	noted store.File
@@ -91,6 +93,29 @@ func (t *tracked) WrittenBy(r store.Reader) bool {
 // Removed implements store.Draft.
 func (t *tracked) Removed(l store.Locked) { t.apply(l, draft.Event{Kind: draft.Removed}) }
 
+// Moved implements store.Draft.
+func (t *tracked) Moved(from, to store.Locked) {
+	t.rename(from, to)
+	t.report(to, t.applyNow(to, draft.Event{Kind: draft.Moved}))
+}
+
+func (t *tracked) rename(from, to store.Locked) {
+	if find(from) == t {
+		from.SetDraft(nil)
+	}
+	t.formerly = from.File
+	t.file.Store(&to.File)
+	to.SetDraft(t)
+}
+
+// Reason implements store.Draft.
+func (t *tracked) Reason() string {
+	if t.refusal != "" && !t.InProgress() {
+		return t.refusal
+	}
+	return t.Draft.Reason()
+}
+
 // dying lists the open writers, other than one, that are known to be ending.
 func (t *tracked) dying(except int) (pids []int) {
 	for pid, open := range t.Writers {
@@ -110,11 +135,15 @@ type outcome struct {
 	answered bool
 	pending  *answer
 	sum      *sum
+	// verdict is the catalog's, for a change that depends on an earlier version.
+	verdict *store.Verdict
 }
 
 // begin applies an event of a program that will wait for its Answer.
 func (t *tracked) begin(l store.Locked, event draft.Event) outcome {
+	verdict := l.Verdict()
 	o := t.apply(l, event)
+	o.verdict = verdict
 	if !o.answered && t.OwesAnswer() {
 		if t.pending == nil {
 			t.pending = &answer{given: make(chan struct{})}
@@ -126,6 +155,19 @@ func (t *tracked) begin(l store.Locked, event draft.Event) outcome {
 
 // wait does the rest of begin, with no lock held.
 func (o outcome) wait(ctx context.Context) error {
+	if err := o.awaitAnswer(ctx); err != nil {
+		return err
+	} else if err := o.verdict.Await(ctx); err != nil || o.verdict == nil || o.pending == nil {
+		return err
+	}
+	// An earlier change may have had its verdict while this one was being summed.
+	l := o.tracked.lock()
+	verdict := l.Verdict()
+	l.Unlock()
+	return verdict.Await(ctx)
+}
+
+func (o outcome) awaitAnswer(ctx context.Context) error {
 	if o.sum == nil && o.pending == nil {
 		return o.err
 	}

@@ -7,6 +7,7 @@
 package writers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -37,7 +38,29 @@ type Writers struct {
 
 // New returns Writers that know of none yet.
 func New(s *store.Store) *Writers {
-	return &Writers{store: s, started: time.Now(), processes: map[int]*process{}, tasks: map[uint64]*task{}}
+	w := &Writers{store: s, started: time.Now(), processes: map[int]*process{}, tasks: map[uint64]*task{}}
+	s.Abandon = w.abandon
+	return w
+}
+
+// abandon leaves unfinished a file whose entry the catalog has refused.
+func (w *Writers) abandon(l store.Locked, reason string) {
+	if find(l) == nil {
+		t := w.track(l)
+		t.refusal = reason
+		t.report(l, l.Mark(ledger.Begun, 0))
+		t.report(l, t.applyNow(l, draft.Event{Kind: draft.Recovered, Mark: draft.Mark{Kind: draft.Failed}, File: describe(l.File)}))
+	}
+}
+
+// Refusal returns an error if the catalog has refused the file's last version.
+func (w *Writers) Refusal(f store.File) error {
+	l := f.Lock()
+	defer l.Unlock()
+	if t := find(l); t != nil && t.refusal != "" {
+		return store.Refusal(unix.ESTALE, t.refusal)
+	}
+	return nil
 }
 
 // Program is a writing process and its settings.
@@ -49,7 +72,7 @@ type Program struct {
 }
 
 // Opened makes a program a writer of a file, and reports whether it owes a close.
-func (w *Writers) Opened(ctx context.Context, f store.File, p Program, how draft.How) (bool, error) {
+func (w *Writers) Opened(ctx context.Context, f store.File, p Program, how draft.How, intent store.Intent) (bool, error) {
 	l := f.Lock()
 	if earlier := find(l); earlier != nil || l.Record().Version != 0 {
 		l.Unlock()
@@ -66,6 +89,7 @@ func (w *Writers) Opened(ctx context.Context, f store.File, p Program, how draft
 	}
 	t := find(l)
 	event := draft.Event{Kind: draft.Opened, PID: p.PID, How: how}
+	joins := t != nil
 	if t == nil {
 		t = w.track(l)
 	} else if p.PID > 0 && proc.Dying(p.PID) {
@@ -76,7 +100,11 @@ func (w *Writers) Opened(ctx context.Context, f store.File, p Program, how draft
 	}
 	t.fsync = t.fsync || p.Fsync
 	t.earlier, event.Task = ledger.Record{}, w.joinTask(t, p)
-	if err := t.applyNow(l, event); err != nil {
+	var err error
+	if !how.Inherited || !joins {
+		t.refusal, err = "", l.Edit(intent, joins)
+	}
+	if err = cmp.Or(err, t.applyNow(l, event)); err != nil {
 		_ = t.applyNow(l, draft.Event{Kind: draft.OpenFailed, PID: p.PID, File: describe(f)})
 		return false, err
 	}
@@ -108,14 +136,21 @@ func (w *Writers) OpenFailed(ctx context.Context, f store.File, p Program) error
 }
 
 // Closed returns once the file is stored, is held, or is found to have other
-// writers. The caller commits the Space.
-func (w *Writers) Closed(ctx context.Context, f store.File, p Program) error {
+// writers. The caller commits the Space, and then passes on the Verdict's Notice.
+func (w *Writers) Closed(ctx context.Context, f store.File, p Program) (*store.Verdict, error) {
 	l, t := w.lockOwn(f, p.PID)
+	if t != nil && l.File != f && !f.IsGone() && f.Record() == (ledger.Record{}) {
+		// Another node renamed the file just before this program's own open, which made a new one.
+		t.runInBackground(l, draft.Event{Kind: draft.OpenFailed, PID: p.PID, File: describe(l.File)})
+		l = f.Lock()
+		t = find(l)
+	}
 	if t == nil {
 		t = w.track(l)
 	}
 	t.fsync = t.fsync || p.Fsync
-	return t.run(ctx, l, draft.Event{Kind: draft.Closed, PID: p.PID, Task: w.joinTask(t, p), Dying: t.dying(p.PID)})
+	verdict := l.Verdict()
+	return verdict, t.run(ctx, l, draft.Event{Kind: draft.Closed, PID: p.PID, Task: w.joinTask(t, p), Dying: t.dying(p.PID), Prompt: w.store.Posix})
 }
 
 // GaveUp keeps what a program has written from being published.

@@ -1,0 +1,128 @@
+package mirror
+
+// This file has what a view keeps for its own node: what became of that node's
+// entries, and which other nodes must hear of them before a call returns.
+
+import (
+	"maps"
+
+	"golang.org/x/sys/unix"
+)
+
+type own struct {
+	node string
+	// refused holds the verdicts on its entries, and lost its versions that no
+	// name has any more, other than those that it has rewritten itself.
+	refused map[uint64]unix.Errno
+	lost    map[uint64]struct{}
+	// away is set from a Stop until its next entry.
+	away bool
+
+	// concerned holds the nodes that answer from their own mirror for something
+	// that this node has changed, each with the count of concerns at the time.
+	concerned map[string]uint64
+	concerns  uint64
+	// concerning is set while an entry of this node's after concernsAfter is applied.
+	concerning    bool
+	concernsAfter uint64
+}
+
+func newOwn(node string) own {
+	return own{node: node, refused: map[uint64]unix.Errno{}, lost: map[uint64]struct{}{}, concerned: map[string]uint64{}}
+}
+
+func (o *own) concern(node string) {
+	if node != o.node {
+		o.concerns++
+		o.concerned[node] = o.concerns
+	}
+}
+
+// concernLessees concerns the nodes whose lease passes a test.
+func (v *view) concernLessees(affected func(lease *Entry) bool) {
+	if !v.concerning {
+		return
+	}
+	for _, lease := range v.leases {
+		if affected(&lease) {
+			v.concern(lease.Owner)
+		}
+	}
+}
+
+// concernCreators is for a change in where a path leads.
+func (v *view) concernCreators() {
+	v.concernLessees(func(lease *Entry) bool { return lease.Flags&Listing == 0 })
+}
+
+// concernChange is for a version that a name no longer has.
+func (v *view) concernChange(old Entry) {
+	if v.concerning {
+		v.concern(old.Owner)
+		dir, _ := Split(old.Name)
+		v.concernLessees(func(lease *Entry) bool { return lease.Flags&Listing != 0 && lease.Name == dir })
+	}
+}
+
+// concernTree is for a file or a directory that is about to move.
+func (v *view) concernTree(at place, name string) {
+	if !v.concerning {
+		return
+	}
+	if s := at.file(); s != nil {
+		if v.concernChange(v.entry(name, s)); s.Kind == Link {
+			v.concernCreators()
+		}
+		return
+	}
+	v.concernLessees(func(*Entry) bool { return true })
+	at.dir().walk(func(_ place, s *stored, sub *directory) bool {
+		if sub == nil {
+			v.concern(v.owners[s.owner])
+		}
+		return true
+	})
+}
+
+// Concerned returns the nodes that must hear of this node's entries so far, each
+// with the mark to give to Told.
+func (m *Mirror) Concerned() map[string]uint64 {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if len(m.view.concerned) == 0 {
+		return nil
+	}
+	return maps.Clone(m.view.concerned)
+}
+
+// Told notes that a node has heard of what Concerned marked.
+func (m *Mirror) Told(node string, mark uint64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.view.concerned[node] <= mark {
+		delete(m.view.concerned, node)
+	}
+}
+
+// Refusal returns why the log has refused an entry of this node's, or zero.
+func (m *Mirror) Refusal(version uint64) unix.Errno {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.view.refused[version]
+}
+
+// Accepted reports whether the log has carried out a request with that token.
+func (m *Mirror) Accepted(token uint64) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.view.hasToken(token)
+}
+
+// Lost reports whether a version of this node's has been removed or replaced,
+// under whichever name it had by then.
+func (m *Mirror) Lost(version uint64) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	_, lost := m.view.lost[version]
+	return lost
+}

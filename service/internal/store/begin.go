@@ -1,0 +1,153 @@
+package store
+
+// Under --posix an absent name is an error, but one that is being written is
+// waited for, and can be claimed only once. So the log has a Begin entry for a
+// draft without a version, unless its node holds a lease on creating.
+
+import (
+	"context"
+	"maps"
+	"math/rand/v2"
+
+	"golang.org/x/sys/unix"
+
+	"dyad/internal/failure"
+	"dyad/internal/mirror"
+)
+
+// Announce returns once other nodes would wait for a name that is being written
+// here for the first time.
+func (f File) Announce(ctx context.Context) error {
+	if f.Dir.Space.createsUnannounced() || !f.announce() {
+		return nil
+	}
+	return f.Dir.Space.Commit(ctx, false)
+}
+
+func (f File) announce() bool {
+	l := f.Lock()
+	defer l.Unlock()
+	if _, published := f.Dir.Space.Lookup(f.Name); published || !l.beingWritten() {
+		return false
+	}
+	l.begin(0)
+	return true
+}
+
+// begin queues a Begin entry, and returns its version, or zero if the name has one.
+func (l Locked) begin(flags mirror.Flags) uint64 {
+	d := l.Dir
+	e := mirror.Entry{Item: mirror.Item{Kind: mirror.Begin, Version: d.store.NewVersion(0), Flags: flags, Sum: rand.Uint64()}, Name: l.Name}
+	d.mu.Lock()
+	_, begun := d.begun[l.Name]
+	if !begun {
+		d.begun[l.Name] = e.Version
+	}
+	d.mu.Unlock()
+	if begun {
+		return 0
+	}
+	d.Space.Queue(e)
+	return e.Version
+}
+
+// Reserve claims a name for this node, or fails with EEXIST. The claim ends with
+// the name's draft, or with EndBegin.
+func (f File) Reserve(ctx context.Context) error {
+	l := f.Lock()
+	version := l.begin(mirror.Exclusive | mirror.Strict)
+	l.Unlock()
+	if version == 0 {
+		return failure.Plain(unix.EEXIST)
+	}
+	err := f.Dir.Space.Commit(ctx, false)
+	if refusal := f.Dir.Space.Refusal(version); refusal != 0 {
+		err = failure.Plain(refusal)
+	}
+	if err != nil {
+		f.endBegin(version)
+	}
+	return err
+}
+
+// Reservation returns what EndReservation needs to end the name's present claim.
+func (f File) Reservation() uint64 {
+	f.Dir.mu.Lock()
+	defer f.Dir.mu.Unlock()
+	return f.Dir.begun[f.Name]
+}
+
+// EndReservation ends a claim that no draft has taken over.
+func (f File) EndReservation(version uint64) {
+	l := f.Lock()
+	defer l.Unlock()
+	if !l.beingWritten() {
+		f.endBegin(version)
+	}
+}
+
+// EndBegin queues the end of the name's Begin entry, if it has one.
+func (l Locked) EndBegin() { l.endBegin(l.Reservation()) }
+
+func (f File) endBegin(version uint64) {
+	d := f.Dir
+	d.mu.Lock()
+	current := version != 0 && d.begun[f.Name] == version
+	if current {
+		delete(d.begun, f.Name)
+	}
+	d.mu.Unlock()
+	if current {
+		d.Space.queueEnd(version)
+	}
+}
+
+func (sp *Space) queueEnd(begin uint64) {
+	sp.Queue(mirror.Entry{Item: mirror.Item{Kind: mirror.End, Version: sp.store.NewVersion(0)}, Ref: begin})
+}
+
+func (sp *Space) announceDrafts() {
+	if !sp.store.Posix {
+		return
+	}
+	for _, d := range sp.allDirs() {
+		for _, name := range d.DraftNames() {
+			d.File(name).announce()
+		}
+	}
+}
+
+// renewActivities is the part of Rebuilt that replaces the Begin and Lease entries
+// of an earlier run, or of a log that may have lost some.
+func (sp *Space) renewActivities() {
+	stale := map[uint64]bool{}
+	for _, version := range sp.OwnBegins() {
+		stale[version] = true
+	}
+	for _, d := range sp.allDirs() {
+		d.mu.Lock()
+		begun := maps.Clone(d.begun)
+		d.mu.Unlock()
+		for name, version := range begun {
+			if !stale[version] && sp.Heard(sp.Node, version) {
+				d.File(name).endBegin(version)
+			}
+			delete(stale, version)
+		}
+		for _, name := range d.DraftNames() {
+			// A program that has yet to make its file may be about to ask again.
+			if f := d.File(name); sp.store.Posix && !f.IsGone() {
+				f.announce()
+			}
+		}
+	}
+	for version := range stale {
+		sp.queueEnd(version)
+	}
+	sp.EndLeases()
+	for _, lease := range sp.Leases() {
+		if lease.Owner == sp.Node {
+			sp.queueEndOfLease(sp.Node, lease.Version)
+		}
+	}
+}

@@ -1,0 +1,25 @@
+package service
+
+import (
+	"cmp"
+	"context"
+
+	"dyad/client/fetch"
+	"dyad/internal/mirror"
+	"dyad/internal/peer"
+	"dyad/internal/request"
+	"dyad/service/internal/store"
+)
+
+// peers is the store.Peers of a Service.
+type peers struct{ fetcher *fetch.Fetcher }
+
+func (p peers) CatchUp(ctx context.Context, node, namespace string) (down bool, err error) {
+	answer, err := p.fetcher.Router.Control(ctx, node, &peer.Request{Op: peer.CatchUp, Namespace: namespace, ID: request.ID(ctx)})
+	return peer.IsDown(err), cmp.Or(err, answer.Err())
+}
+
+func (p peers) Fetch(ctx context.Context, sp *store.Space, e mirror.Entry, to fetch.Target) error {
+	consumer := fetch.Consumer{Fetcher: p.fetcher, Namespace: sp.Namespace, Catalog: sp, Prefix: true}
+	return consumer.File(ctx, e, to)
+}
