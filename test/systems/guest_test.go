@@ -60,7 +60,7 @@ func TestLinux61(t *testing.T) {
 	harness.NeedHeavy(t)
 	t.Parallel()
 	writer := staticWriter(t)
-	inGuest(t, filepath.Dir(writer), "bash", script(t, "old-kernel.sh"), writer)
+	inGuest(t, filepath.Dir(writer), "bash", script(t, "old-kernel.sh"), writer, "/busybox")
 }
 
 // Only cgroups make Slurm kill what a step leaves behind, as it does on clusters.

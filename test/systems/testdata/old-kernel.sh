@@ -1,4 +1,5 @@
 # Before Linux 6.15: a static writer ($1) that ends well is published, and one that does not is not.
+# $2, if given, is a static busybox.
 . "$(dirname "$0")/checks.sh"
 top=$(mktemp -d)
 export DYAD_STATE_DIR=$top/state
@@ -16,8 +17,10 @@ same "the others" "$(dyad ls fail; dyad ls kill)" ''
 # A seal has every file: those of a static program, and of helpers whose end only their parent sees.
 dyad run --out static -- bash -c 'for n in {1..10}; do "$0" well > static/$n; done' "$1"
 same "the files of a task's static programs" "$?: $(dyad ls static | wc -l)" '0: 10'
-dyad run --out busybox -- bash -c 'for n in {1..10}; do /busybox echo $n > busybox/$n; done'
-same "those of busybox" "$?: $(dyad ls busybox | wc -l)" '0: 10'
+if [ "${2-}" ]; then
+	dyad run --out busybox -- bash -c 'for n in {1..10}; do "$0" echo $n > busybox/$n; done' "$2"
+	same "those of busybox" "$?: $(dyad ls busybox | wc -l)" '0: 10'
+fi
 helpers='for n in {1..10}; do (exec >$0/$n; echo $n; kill -$0 $BASHPID); done 2>/dev/null; true'
 dyad run --out TERM -- bash -c "$helpers" TERM
 same "those of helpers that SIGTERM ended" "$?: $(dyad ls TERM | wc -l)" '0: 10'
