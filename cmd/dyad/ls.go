@@ -16,6 +16,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
+
+	"dyad/client"
 )
 
 // listed is a row of `dyad ls`.
@@ -78,35 +80,28 @@ func printJSON(value any) error {
 }
 
 func (n *node) list(ctx context.Context, path string, described bool) ([]listed, error) {
-	top, err := n.describe(ctx, path)
-	if err != nil || top.Type != "directory" {
-		return []listed{top}, err
-	}
-	names, err := n.Published(ctx, path)
+	top, err := n.Describe(ctx, path)
 	if err != nil {
 		return nil, explain(path, err)
+	} else if !top.IsDir() {
+		return []listed{rowOf(top)}, nil
 	}
-	rows := make([]listed, 0, len(names))
-	for _, name := range names {
-		row := listed{Name: name}
-		if described {
-			row, err = n.describe(ctx, path+"/"+name)
-			if errors.Is(err, unix.ENOENT) {
-				continue // withdrawn since the listing
-			} else if err != nil {
-				return nil, err
-			}
+	rows := []listed{}
+	if described {
+		infos, err := n.DescribePublished(ctx, path)
+		for _, info := range infos {
+			rows = append(rows, rowOf(info))
 		}
-		rows = append(rows, row)
+		return rows, explain(path, err)
 	}
-	return rows, nil
+	names, err := n.Published(ctx, path)
+	for _, name := range names {
+		rows = append(rows, listed{Name: name})
+	}
+	return rows, explain(path, err)
 }
 
-func (n *node) describe(ctx context.Context, path string) (listed, error) {
-	info, err := n.Describe(ctx, path)
-	if err != nil {
-		return listed{}, explain(path, err)
-	}
+func rowOf(info client.Info) listed {
 	permissions := info.Mode().Perm()
 	row := listed{info.Name(), "file", info.Size(), fmt.Sprintf("%04o", uint32(permissions)), info.ModTime(),
 		info.Owner(), info.Version(), permissions}
@@ -116,7 +111,7 @@ func (n *node) describe(ctx context.Context, path string) (listed, error) {
 	case fs.ModeSymlink:
 		row.Type = "link"
 	}
-	return row, nil
+	return row
 }
 
 func printListing(rows []listed, long bool) error {
