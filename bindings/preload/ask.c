@@ -1,12 +1,12 @@
 /* The requests that go before and after a program's own call. */
 #include "preload.h"
 
-int ask(struct answer *answer, enum dyad_op op, uint32_t flags, int dirfd, const char *path,
-        bool follow) {
+static int request(struct answer *answer, enum dyad_op op, uint32_t flags, int dirfd, const char *path,
+                   bool follow) {
     struct dyad_call call = {.op = op, .flags = flags, .placeholder = -1};
     int error = 0;
     answer->path[0] = 0;
-    if (is_active() && path)
+    if (is_active() && is_readable(path))
         error = dyad_stub_call_at(&stub, &call, dirfd, path, follow, answer->path);
     answer->managed = call.path != NULL;
     /* A new managed directory may reuse the inode of one that was not. */
@@ -16,6 +16,17 @@ int ask(struct answer *answer, enum dyad_op op, uint32_t flags, int dirfd, const
     answer->inode = (uint64_t)call.value;
     if (error && !answer->managed) answer->path[0] = 0;
     return answer->managed ? error : 0;
+}
+
+int ask(struct answer *answer, enum dyad_op op, uint32_t flags, int dirfd, const char *path,
+        bool follow) {
+    int error = request(answer, op, flags, dirfd, path, follow);
+    if (answer->managed) end_windows();
+    return error;
+}
+
+int ask_about_entry(struct answer *answer, int dirfd, const char *path, bool follow) {
+    return request(answer, DYAD_OP_STAT, 0, dirfd, path, follow);
 }
 
 int prepare_name(struct answer *answer, int dirfd, const char *path, bool *published_elsewhere) {
@@ -37,6 +48,7 @@ int bring(int dirfd, const char *path, bool follow, uint32_t flags) {
 
 int tell(enum dyad_op op, uint32_t flags, const char *resolved) {
     struct dyad_call call = {.op = op, .flags = flags, .path = resolved};
+    end_windows();
     return dyad_stub_call(&stub, &call);
 }
 

@@ -18,7 +18,7 @@ $(BUILD)/lib/libdyad_wrapper.so: $(PRELOAD_OBJECTS) bindings/preload/versions.ma
 
 $(BUILD)/obj/wrapper/preload/tailcalls.o: PRELOAD_FLAGS += -O2 -foptimize-sibling-calls
 
-$(BUILD)/obj/wrapper/tests/paths: bindings/preload/outside.c bindings/preload/recall.c
+$(BUILD)/obj/wrapper/tests/paths: $(addprefix bindings/preload/,outside.c readable.c recall.c)
 $(BUILD)/obj/wrapper/tests/images: bindings/preload/image.c
 $(BUILD)/obj/wrapper/tests/%: bindings/preload/tests/%.c bindings/preload/tests/check.h \
 		$(wildcard bindings/stub/*.c) $(PRELOAD_HEADERS)

@@ -3,7 +3,7 @@
 #ifndef DYAD_PRELOAD_DESCRIBE_H
 #define DYAD_PRELOAD_DESCRIBE_H
 
-#include "preload.h"
+#include "window.h"
 
 /* What a call should be made on. */
 struct subject {
@@ -12,7 +12,11 @@ struct subject {
     bool follow, is_placeholder;
     const char *resolved;
     uint64_t inode; /* as in struct answer */
+    const struct glimpse *glimpse; /* if set, the path is that of this file's directory */
 };
+
+/* What a call reads, if a window can answer it. */
+enum reads { READS_FILE, READS_STATUS, READS_ATTRIBUTES };
 
 /* The arguments that are not the path. */
 struct query {
@@ -20,6 +24,7 @@ struct query {
     size_t size;
     const char *name;
     int flags, mode;
+    enum reads reads;
 };
 
 typedef long describer(const struct subject *, const struct query *);

@@ -1,6 +1,6 @@
 /* Reading directories. A managed one's stream is libc's own, so that dirfd and
  * the like work, but its entries come from a listing. */
-#include "listing.h"
+#include "window.h"
 #include "writers.h"
 
 struct reading {
@@ -89,7 +89,9 @@ struct dirent *read_directory(DIR *stream) {
         }
     }
     struct dirent *entry = peek_entry(&reading->listing);
-    if (entry) reading->listing.position += entry->d_reclen;
+    if (!entry) return NULL;
+    move_window(dirfd(stream), &reading->listing);
+    reading->listing.position += entry->d_reclen;
     return entry;
 }
 
@@ -137,7 +139,10 @@ EXPORT void seekdir(DIR *stream, long position) {
 
 int close_directory(DIR *stream) {
     struct reading *reading = reading_of(stream);
-    if (reading) end_reading(reading);
+    if (reading) {
+        close_window(dirfd(stream));
+        end_reading(reading);
+    }
     if (stream) forget_descriptor(dirfd(stream));
     return NEXT(closedir)(stream);
 }

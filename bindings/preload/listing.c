@@ -128,6 +128,7 @@ int load_listing(struct listing *listing, int fd, const char *path) {
                              .context = &published.records};
     listing->records.length = listing->position = 0;
     SYS(fstat, fd, &listing->directory);
+    end_windows();
     int error = dyad_stub_call(&stub, &call);
     if (!error) error = build_index(&published);
     if (!error) error = add_from_disk(&listing->records, fd, &published);

@@ -76,6 +76,7 @@ NOINLINE static bool unmap_writer(struct writer *writer, struct range gone, stru
 static void *unmap(struct unmapping *u) {
     struct range gone = pages_of(u->address, u->length);
     struct writer *writer = find_overlap(gone);
+    doubt_memory(u->address);
     if (writer && owns_writers()) unmap_writer(writer, gone, u);
     else u->call(u);
     return u->result;
@@ -144,6 +145,7 @@ NOINLINE static void report_unprotected(const struct writer *writer) {
 }
 
 EXPORT int mprotect(void *address, size_t length, int protection) {
+    if (!(protection & PROT_READ)) doubt_memory(address);
     int result = is_early() ? (int)from_kernel(SYS(mprotect, address, length, protection))
                             : NEXT(mprotect)(address, length, protection);
     struct range range = pages_of(address, length);

@@ -110,7 +110,7 @@ static int open_next(void *context) {
 int open_at(int dirfd, const char *path, int flags, mode_t mode) {
     struct opening opening = {dirfd, path, flags, mode};
     int fd;
-    if (!is_active() || !path) return open_next(&opening);
+    if (!is_active() || !is_readable(path)) return open_next(&opening);
     if (open_outside(dirfd, path, flags, mode, &fd)) return fd;
     if (is_immutable_open(flags)) return open_immutable(dirfd, path, flags);
     return open_with(dirfd, path, flags, open_next, &opening);

@@ -37,7 +37,7 @@ bool seems_outside(int dirfd, const char *path) {
 }
 
 bool is_outside(int dirfd, const char *path) {
-    if (!is_active() || !path || !path[0]) return true;
+    if (!is_active() || !is_readable(path) || !path[0]) return true;
     if (!has_linkless_open() || !seems_outside(dirfd, path)) return false;
     /* Asking for a directory saves the close when it is a file. */
     int fd = sys_open_linkless(dirfd, path, O_PATH | O_DIRECTORY | O_CLOEXEC, 0);
@@ -47,5 +47,6 @@ bool is_outside(int dirfd, const char *path) {
 
 bool may_lead_inside(const char *path) {
     char resolved[DYAD_PATH_MAX];
-    return is_active() && !dyad_stub_resolve(AT_FDCWD, path, true, resolved) && is_related(resolved);
+    return is_active() && is_readable(path) && !dyad_stub_resolve(AT_FDCWD, path, true, resolved) &&
+           is_related(resolved);
 }

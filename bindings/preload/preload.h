@@ -85,11 +85,19 @@ static inline uint64_t mix(uint64_t hash, uint64_t value) {
     return hash ^ hash >> 32;
 }
 
+/* readable.c */
+void start_readable(void);
+/* False for NULL, and for a path that the kernel will refuse with EFAULT or as too
+ * long. Nothing may look at a program's path before this or is_outside has. */
+bool is_readable(const char *path);
+/* For before memory is unmapped or made unreadable. */
+void doubt_memory(const void *address);
+
 /* outside.c */
 
 /* Whether a path is unmanaged provided that it crosses no link. */
 bool seems_outside(int dirfd, const char *path);
-/* True only if it is. False means that the path must be resolved to tell. */
+/* True only if it is, or cannot be read. False means that the path must be resolved to tell. */
 bool is_outside(int dirfd, const char *path);
 /* Whether a walk from this path can reach a managed directory without a link. */
 bool may_lead_inside(const char *path);
@@ -121,6 +129,8 @@ struct answer {
 /* Asks ahead of the program's own call. An unmanaged path gives 0. */
 int ask(struct answer *answer, enum dyad_op op, uint32_t flags, int dirfd, const char *path,
         bool follow);
+/* The same for a call that only describes the entry of a listing; see window.h. */
+int ask_about_entry(struct answer *answer, int dirfd, const char *path, bool follow);
 /* Makes the directories that lead to a path, without waiting or fetching. */
 int prepare_name(struct answer *answer, int dirfd, const char *path, bool *published_elsewhere);
 /* Brings a file here, if it is managed. */
@@ -129,6 +139,9 @@ int bring(int dirfd, const char *path, bool follow, uint32_t flags);
 int tell(enum dyad_op op, uint32_t flags, const char *resolved);
 /* Whether a call that just failed lost a race with eviction, and should ask again. */
 bool lost_race(const struct answer *answer, int *attempts);
+
+/* window.c. For before any request that neither ask nor tell makes. */
+void end_windows(void);
 
 /* open.c */
 void start_open(void);

@@ -140,12 +140,12 @@ static long call_getxattr(const struct subject *s, const struct query *q) {
 
 EXPORT ssize_t getxattr(const char *path, const char *name, void *value, size_t size) {
     return describe_path(AT_FDCWD, path, true, call_getxattr,
-                         (struct query){.name = name, .buffer = value, .size = size});
+                         (struct query){.name = name, .buffer = value, .size = size, .reads = READS_ATTRIBUTES});
 }
 
 EXPORT ssize_t lgetxattr(const char *path, const char *name, void *value, size_t size) {
     return describe_path(AT_FDCWD, path, false, call_getxattr,
-                         (struct query){.name = name, .buffer = value, .size = size});
+                         (struct query){.name = name, .buffer = value, .size = size, .reads = READS_ATTRIBUTES});
 }
 
 static long call_listxattr(const struct subject *s, const struct query *q) {
@@ -154,10 +154,10 @@ static long call_listxattr(const struct subject *s, const struct query *q) {
 
 EXPORT ssize_t listxattr(const char *path, char *names, size_t size) {
     return describe_path(AT_FDCWD, path, true, call_listxattr,
-                         (struct query){.buffer = names, .size = size});
+                         (struct query){.buffer = names, .size = size, .reads = READS_ATTRIBUTES});
 }
 
 EXPORT ssize_t llistxattr(const char *path, char *names, size_t size) {
     return describe_path(AT_FDCWD, path, false, call_listxattr,
-                         (struct query){.buffer = names, .size = size});
+                         (struct query){.buffer = names, .size = size, .reads = READS_ATTRIBUTES});
 }

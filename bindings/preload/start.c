@@ -49,6 +49,7 @@ __attribute__((constructor)) static void start_with_program(void) {
     look_up_all_next();
     has_started_with_program = true;
     if (is_active()) {
+        start_readable();
         start_open();
         follow_process();
         hold_unseen_descriptors();

@@ -48,7 +48,7 @@ static int fopen_next(void *context) {
 
 EXPORT FILE *fopen(const char *path, const char *mode) {
     int fd, flags = flags_of(mode);
-    if (!is_active() || !path || flags < 0) return NEXT(fopen)(path, mode);
+    if (!is_active() || !is_readable(path) || flags < 0) return NEXT(fopen)(path, mode);
     if (suits_fdopen(mode)) {
         if (open_outside(AT_FDCWD, path, flags, 0666, &fd)) return stream_on(fd, mode);
         if (is_immutable_open(flags)) return stream_on(open_immutable(AT_FDCWD, path, flags), mode);

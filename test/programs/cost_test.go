@@ -64,3 +64,28 @@ func BenchmarkOpen(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkLongListing reports ls -l of another node's files as a multiple of a local directory's.
+func BenchmarkLongListing(b *testing.B) {
+	for _, catalog := range []harness.Catalog{harness.Embedded, harness.Flux} {
+		b.Run(string(catalog), func(b *testing.B) {
+			g := harness.Start(b, harness.Options{Catalog: catalog})
+			owner, other := g.Nodes[0], g.Nodes[1]
+			publishNumbered(b, owner, "d", 20000)
+			listings := []*harness.Cmd{owner.Command("ls", "-l", owner.Producer+"/d"), other.Preloaded("ls", "-l", other.Consumer+"/d"),
+				other.Dyad("ls", other.Consumer+"/d"), other.Dyad("ls", "-l", other.Consumer+"/d")}
+			times := make([][]time.Duration, len(listings))
+			for b.Loop() {
+				for i, listing := range listings {
+					start := time.Now()
+					listing.OK()
+					times[i] = append(times[i], time.Since(start))
+				}
+			}
+			median := func(i int) float64 { return slices.Sorted(slices.Values(times[i]))[len(times[i])/2].Seconds() }
+			b.ReportMetric(median(1)*1e9, "ns/op")
+			b.ReportMetric(median(1)/median(0), "x-local")
+			b.ReportMetric(median(3)/median(2), "x-dyad-ls")
+		})
+	}
+}

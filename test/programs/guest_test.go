@@ -114,3 +114,55 @@ func TestImmutableFilesOpenWithoutAsking(t *testing.T) {
 	b.Signal(unix.SIGSTOP)
 	r.is(`get("copy"), get("local")`, "('copied', 'one two')")
 }
+
+func TestAPathThatCannotBeReadGivesEFAULT(t *testing.T) {
+	node := harness.Start(t, harness.Options{Nodes: 1}).Nodes[0]
+	pointers := build(t, "pointers.c")
+	want := harness.Command(t, pointers).In(t.TempDir()).OK()
+	for _, dir := range []string{node.Home, node.Producer} {
+		same(t, node.Preloaded(pointers).In(dir).OK(), want)
+	}
+}
+
+func TestSanitizedProgramsRun(t *testing.T) {
+	g := harness.Start(t, harness.Options{})
+	publishNumbered(t, g.Nodes[0], "many", 200)
+	newPuppet(t, g.Nodes[0]).do(`put("from", "a line")`)
+	g.Nodes[1].Preloaded("ls", g.Nodes[1].Consumer+"/many").OK()
+	for _, c := range []struct {
+		name, library, finds string
+		flags, env           []string
+	}{
+		{"address", "libasan.so", "heap-buffer-overflow", []string{"-fsanitize=address"}, nil},
+		{"other-options", "libasan.so", "heap-buffer-overflow", []string{"-fsanitize=address,undefined"}, []string{"ASAN_OPTIONS=detect_leaks=0"}},
+		{"own-options", "libasan.so", "heap-buffer-overflow", []string{"-fsanitize=address", "-DOWN_OPTIONS"}, []string{"ASAN_OPTIONS=verify_asan_link_order=0"}},
+		{"static", "libasan.a", "heap-buffer-overflow", []string{"-fsanitize=address", "-static-libasan"}, nil},
+		{"thread", "libtsan.so", "data race", []string{"-fsanitize=thread"}, nil},
+		{"leak", "liblsan.so", "", []string{"-fsanitize=leak"}, nil},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			needLibrary(t, c.library)
+			a, b := g.For(t).Nodes[0], g.For(t).Nodes[1]
+			// A report's backtrace opens the vDSO's name in the working directory.
+			b.Env = []string{"DYAD_NO_WAIT=linux-vdso*.so.1"}
+			program := build(t, "sanitized.c", c.flags...)
+			if result := harness.Command(t, program, "/dev/null", "/dev/null").In(t.TempDir()).Run(); result.Status != 0 {
+				t.Skipf("the sanitizer does not work here: %v", result)
+			}
+			quiet(t, b.Preloaded(program, "../from", "../"+c.name).With(c.env...).In(b.Consumer+"/many").Start())
+			same(t, a.Preloaded("cat", a.Consumer+"/"+c.name).OK(), "a line")
+			if c.finds != "" {
+				b.Task(nil, program, "../from", "../spoiled", "faulty").With(c.env...).In(b.Consumer + "/many").Fails(c.finds)
+			}
+		})
+	}
+}
+
+// Its libraries look for their settings in the working directory.
+func TestAnMPIProgramStartsInAManagedDirectory(t *testing.T) {
+	mpiexec := harness.NeedProgram(t, "mpiexec.hydra")
+	program := build(t, "ranks.c", needLibrary(t, "libmpich.so.12"))
+	node := harness.Start(t, harness.Options{Nodes: 1}).Nodes[0]
+	ranks := node.Preloaded(mpiexec, "-launcher", "fork", "-n", "2", program).With("DYAD_TIMEOUT=15").In(node.Consumer).Start()
+	same(t, outputOf(t, ranks, node.Consumer), "2\n")
+}
