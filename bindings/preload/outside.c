@@ -36,13 +36,21 @@ bool seems_outside(int dirfd, const char *path) {
     return joins_outside(dirfd, path);
 }
 
-bool is_outside(int dirfd, const char *path) {
-    if (!is_active() || !is_readable(path) || !path[0]) return true;
-    if (!has_linkless_open() || !seems_outside(dirfd, path)) return false;
+static bool crosses_no_link(int dirfd, const char *path) {
+    if (!has_linkless_open()) return false;
     /* Asking for a directory saves the close when it is a file. */
     int fd = sys_open_linkless(dirfd, path, O_PATH | O_DIRECTORY | O_CLOEXEC, 0);
     if (fd >= 0) SYS(close, fd);
     return fd >= 0 || fd == -ENOTDIR || fd == -ENOENT;
+}
+
+bool is_outside(int dirfd, const char *path) {
+    if (!is_active() || !path) return true;
+    if (is_in_known_memory(path))
+        return !is_readable(path) || !path[0] || (seems_outside(dirfd, path) && crosses_no_link(dirfd, path));
+    /* Letting the kernel read the path first saves a probe. */
+    if (crosses_no_link(dirfd, path)) return !path[0] || seems_outside(dirfd, path);
+    return !is_readable(path) || !path[0];
 }
 
 bool may_lead_inside(const char *path) {

@@ -90,6 +90,8 @@ void start_readable(void);
 /* False for NULL, and for a path that the kernel will refuse with EFAULT or as too
  * long. Nothing may look at a program's path before this or is_outside has. */
 bool is_readable(const char *path);
+/* Whether is_readable is likely to need no system call. */
+bool is_in_known_memory(const void *address);
 /* For before memory is unmapped or made unreadable. */
 void doubt_memory(const void *address);
 

@@ -46,8 +46,10 @@ static uintptr_t known_end(uintptr_t address) {
     return heap_start <= address && address < heap_end ? heap_end : 0;
 }
 
+bool is_in_known_memory(const void *address) { return known_end((uintptr_t)address); }
+
 void doubt_memory(const void *address) {
-    if (known_end((uintptr_t)address)) knows_memory = false;
+    if (is_in_known_memory(address)) knows_memory = false;
 }
 
 /* This reads one word and wakes nobody. Unlike a call that is wrong on purpose, it

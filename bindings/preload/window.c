@@ -198,7 +198,7 @@ static int look(struct window *w, int dirfd, const char *path, struct glimpse *g
     }
     const struct description *file = &w->files[w->index];
     if (route != w->route || !file->outcome) return 0;
-    /* No lease covers what this node's programs write without publishing it. */
+    /* The service has not looked at the disk, and no lease covers what is not published. */
     if (file->outcome == DYAD_OUTCOME_PLACEHOLDER &&
         SYS(newfstatat, dirfd, path, &status, AT_SYMLINK_NOFOLLOW) != -ENOENT)
         return 0;

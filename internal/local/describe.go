@@ -11,8 +11,8 @@ const (
 
 // Description is what DESCRIBE says of one name.
 type Description struct {
-	// Outcome is Placeholder for a file that is not here, Published if the local
-	// file is the published version, and zero if the name must be asked about alone.
+	// Outcome is Published if the local file is the published version, Placeholder
+	// if the node lacks that version, and zero if the name must be asked about alone.
 	Outcome Outcome
 	Version uint64
 	Size    int64

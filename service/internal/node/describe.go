@@ -46,6 +46,12 @@ func (c *Caller) describe(t target) local.Description {
 	if !published || e.Kind != mirror.File || e.Flags&mirror.FromOrigin != 0 {
 		return local.Description{}
 	}
+	remote := local.Description{Outcome: local.Placeholder, Version: e.Version, Owner: e.Owner,
+		Size: e.Size, Mtime: e.Mtime, Mode: unix.S_IFREG | uint32(e.Mode)}
+	if isUnknownHere(t) {
+		// A look at the disk would cost more than all the rest, and the program takes its own.
+		return remote
+	}
 	here := t.Inspect(c.reader())
 	r, stamp, copied := &here.Record, here.Stamp, here.Presence == store.Copied && here.Stamp.IsRegular()
 	switch {
@@ -55,8 +61,13 @@ func (c *Caller) describe(t target) local.Description {
 		return local.Description{Outcome: local.Published, Version: e.Version, Owner: e.Owner,
 			Size: stamp.Size, Mtime: stamp.Mtime, Mode: stamp.Mode}
 	case (copied || here.Presence == store.Absent) && !r.Owned():
-		return local.Description{Outcome: local.Placeholder, Version: e.Version, Owner: e.Owner,
-			Size: e.Size, Mtime: e.Mtime, Mode: unix.S_IFREG | uint32(e.Mode)}
+		return remote
 	}
 	return local.Description{}
+}
+
+func isUnknownHere(t target) bool {
+	l := t.Lock()
+	defer l.Unlock()
+	return l.Record() == ledger.Record{} && l.Draft() == nil
 }
