@@ -31,6 +31,8 @@ type program struct {
 	// version is the newest of the protocol that it speaks.
 	version int64
 	files   map[string]*os.File
+	// notices are the lines that it was to print.
+	notices string
 
 	mu   sync.Mutex
 	conn *net.UnixConn
@@ -82,7 +84,8 @@ func (p *program) dial() (*net.UnixConn, error) {
 // reply is all that came in answer to a request.
 type reply struct {
 	local.Reply
-	data []byte
+	data    []byte
+	notices string
 	// placeholder describes the descriptor that came with it.
 	placeholder unix.Stat_t
 }
@@ -115,7 +118,9 @@ func (p *program) call(req local.Request) (reply, error) {
 	if conn == nil {
 		return reply{}, net.ErrClosed
 	}
-	return exchange(conn, req)
+	r, err := exchange(conn, req)
+	p.notices += r.notices
+	return r, err
 }
 
 func exchange(conn *net.UnixConn, req local.Request) (r reply, err error) {
@@ -132,6 +137,8 @@ func exchange(conn *net.UnixConn, req local.Request) (r reply, err error) {
 		}
 		if r.Kind == local.Data {
 			r.data = append(r.data, r.Payload...)
+		} else if r.Kind == local.Notice {
+			r.notices += string(r.Payload) + "\n"
 		}
 	}
 	if r.Errno != 0 {
@@ -183,7 +190,8 @@ type openMode struct {
 
 var openModes = map[string]openMode{
 	"":          {local.Write | local.Create | local.Truncate, os.O_WRONLY | os.O_CREATE | os.O_TRUNC},
-	"append":    {local.Write | local.Create, os.O_WRONLY | os.O_CREATE | os.O_APPEND},
+	"create":    {local.Write | local.Create, os.O_WRONLY | os.O_CREATE},
+	"append":    {local.Write | local.Create | local.Append, os.O_WRONLY | os.O_CREATE | os.O_APPEND},
 	"in-place":  {local.Read | local.Write, os.O_RDWR},
 	"exclusive": {local.Write | local.Create | local.Exclusive, os.O_WRONLY | os.O_CREATE | os.O_EXCL},
 	"directory": {local.Read | local.Directory | local.NoWait, os.O_RDONLY | unix.O_DIRECTORY},

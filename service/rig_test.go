@@ -58,9 +58,10 @@ type rigNode struct {
 	// nextPID is the process that the next connection stands for.
 	nextPID chan int
 
-	// appends and reads hold up its calls to the catalog, answers its answers to
-	// peers, and arrivals the bytes of large replies.
-	appends, reads, answers, arrivals gate
+	// appends and reads hold up its calls to the catalog, following only the reads
+	// that no call needs, answers its answers to peers, and arrivals the bytes of
+	// large replies.
+	appends, reads, following, answers, arrivals gate
 	// requests counts those of its peers.
 	requests atomic.Int64
 	// refusal, if set, is what its appends fail with.
@@ -125,7 +126,7 @@ func (n *rigNode) start() {
 }
 
 func (n *rigNode) stop() {
-	for _, g := range []*gate{&n.appends, &n.reads, &n.answers, &n.arrivals} {
+	for _, g := range []*gate{&n.appends, &n.reads, &n.following, &n.answers, &n.arrivals} {
 		g.open()
 	}
 	n.refusal.Store(nil)
@@ -211,7 +212,7 @@ func (c faultyCatalog) Read(ctx context.Context, namespace string, from catalog.
 
 func (c faultyCatalog) Await(ctx context.Context, namespace string, from catalog.Cursor) (catalog.Page, error) {
 	page, err := c.Catalog.Await(ctx, namespace, from)
-	return page, errors.Join(err, c.node.reads.pass(ctx))
+	return page, errors.Join(err, c.node.reads.pass(ctx), c.node.following.pass(ctx))
 }
 
 func (n *rigNode) backend() dtl.Backend {

@@ -93,6 +93,8 @@ func (s *script) begin(t *testing.T, words []string) {
 				n.Origin = s.dir + "/origin"
 			case "capacity":
 				n.Capacity = int64(s.number(value))
+			case "posix":
+				n.Posix = true
 			case "unchecked":
 				n.NoChecksum = true
 			default:

@@ -85,6 +85,11 @@ func (s *script) programCall(p *program, verb string, args []string) (string, er
 		}
 		_, err := p.call(req)
 		return done, err
+	case "counts-links":
+		st, err := p.stat(path)
+		return fmt.Sprint(st.Nlink), err
+	case "was-told":
+		return strconv.Itoa(strings.Count(p.notices, strings.TrimSpace(strings.Join(args, " ")))), nil
 	case "connects":
 		return done, nil
 	}
@@ -153,13 +158,13 @@ func (s *script) programChange(p *program, verb, path string, args []string) (er
 		defer p.kill()
 		return call(local.OpExit, s.number(args[0]), 0)
 	default:
-		return errors.New("unknown verb")
+		return s.programNames(p, verb, path, args)
 	}
 	return err
 }
 
 func (s *script) nodeStep(n *rigNode, verb string, args []string) (string, error) {
-	gates := map[string]*gate{"appends": &n.appends, "reads": &n.reads, "answers": &n.answers, "arrivals": &n.arrivals}
+	gates := map[string]*gate{"appends": &n.appends, "reads": &n.reads, "following": &n.following, "answers": &n.answers, "arrivals": &n.arrivals}
 	switch verb {
 	case "stops":
 		n.stop()
@@ -198,6 +203,15 @@ func (s *script) nodeStep(n *rigNode, verb string, args []string) (string, error
 		}
 		slices.Sort(names)
 		return strings.Join(names, " "), nil
+	case "set-aside":
+		var files []string
+		for _, file := range n.service.status().SetAside {
+			data, _ := os.ReadFile(file.Path)
+			files = append(files, filepath.Base(file.Path)+"="+s.name(data))
+		}
+		return strings.Join(files, " "), nil
+	case "forgets":
+		return done, os.Remove(n.StateDir + "/ledger")
 	case "kept-inode":
 		var st unix.Stat_t
 		err := unix.Stat(s.path(n, args[0]), &st)
@@ -263,7 +277,7 @@ func (s *script) diskStep(n *rigNode, verb, path, arg string) (string, error) {
 	case "lists":
 		entries, err := os.ReadDir(path)
 		var names []string
-		for _, entry := range entries {
+		for _, entry := range slices.DeleteFunc(entries, func(e os.DirEntry) bool { return e.Name() == local.PrivateDir }) {
 			names = append(names, regexp.MustCompile(`^\.dyad-tmp-.*`).ReplaceAllString(entry.Name(), "PART"))
 		}
 		return strings.Join(names, " "), err

@@ -120,7 +120,7 @@ func filledStage(t *testing.T, path, content string) *Stage {
 }
 
 func TestStageAppearsWholeOrNotAtAll(t *testing.T) {
-	dir := tempDir(t) + "/new"
+	dir := tempDir(t)
 	first := filledStage(t, dir+"/f", "one")
 	described, err := first.Describe(0o751, -1_500_000_000)
 	must(t, err)

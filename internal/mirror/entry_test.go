@@ -100,12 +100,13 @@ func TestLinksThatStayInside(t *testing.T) {
 func FuzzBatch(f *testing.F) {
 	f.Add(version1Batch)
 	f.Add(encode(randomLog(rand.New(rand.NewPCG(1, 1)), 10)...))
+	f.Add(encode(randomRequests(rand.New(rand.NewPCG(1, 1)), 30)...))
 	f.Fuzz(func(t *testing.T, batch []byte) {
 		entries, _ := decode(batch)
-		v := newView()
+		v := newView("n")
 		for _, e := range entries {
 			dir, _ := Split(e.Name)
-			if e.Name != path.Clean("/" + e.Name)[1:] || e.Kind == Link && !strings.HasPrefix(path.Join("/\x00", dir, e.Text)+"/", "/\x00/") {
+			if e.Name != path.Clean("/" + e.Name)[1:] || e.Kind == Link && e.Flags&(Outside|Rooted) == 0 && !strings.HasPrefix(path.Join("/\x00", dir, e.Text)+"/", "/\x00/") {
 				t.Errorf("%+v leaves the directory", e)
 			}
 			if again, err := decode(encode(e)); err != nil || again[0] != e {

@@ -147,6 +147,8 @@ func (v *view) checkMove(e *Entry, from place) unix.Errno {
 	_, ontoAncestor := Below(e.Text, e.Name)
 	exchange, taken := e.Flags&Exchange != 0, target != Side{} || len(v.begins[e.Text]) > 0
 	switch {
+	case source == Side{} && e.Kind == HardLink:
+		return unix.ENOENT
 	case missing == unix.ENOTDIR || missing != 0 && e.Flags&Strict != 0:
 		return missing
 	case source == Side{}, exchange && target == Side{}:

@@ -2,6 +2,7 @@ package mirror
 
 import (
 	"math/rand/v2"
+	"slices"
 	"testing"
 )
 
@@ -113,28 +114,25 @@ func randomLog(random *rand.Rand, length int) (log []Entry) {
 	return log
 }
 
-// checkTree requires the directories to be just those with something below.
+// checkTree requires each directory to be published or hold something, and each
+// name to know its place.
 func checkTree(t *testing.T, v *view) {
 	t.Helper()
-	listed := 0
-	for name, d := range v.dirs {
-		listed += len(d.subdirs)
-		if name == "" {
-			continue
+	v.top.walk(func(at place, s *stored, d *directory) bool {
+		found, _ := v.find(at.name())
+		if found != at || d != nil && (at.dir() != d || d.made == nil && d.empty()) {
+			t.Fatalf("%q is an empty directory, or is not where it says", at.name())
 		}
-		parent, base := Split(name)
-		if _, ok := v.dirs[parent].subdirs[base]; !ok || len(d.files)+len(d.subdirs) == 0 {
-			t.Fatalf("the directory %q is empty, or missing from its parent", name)
+		if places := v.places[s]; d == nil && places != nil && !slices.Contains(places, at) {
+			t.Fatalf("the file %q does not know that name", at.name())
 		}
-	}
-	if listed != max(len(v.dirs)-1, 0) {
-		t.Fatalf("%d directories are listed, of %d", listed, len(v.dirs))
-	}
+		return true
+	})
 }
 
 func TestViewIsAMapOfNamesEvenIfBatchesRepeat(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
-	v, want := newView(), map[string]Entry{}
+	v, want := newView(""), map[string]Entry{}
 	for log := randomLog(random, 5000); len(log) > 0; {
 		batch := log[:min(len(log), 1+random.IntN(5))]
 		log = log[len(batch):]
