@@ -56,7 +56,7 @@ NOINLINE static bool set_at_owner(int dirfd, const char *path, bool follow, stru
     struct dyad_call call = {.op = DYAD_OP_SET_ATTRIBUTES, .a = setting.mode, .b = setting.mtime};
     if (!setting.valid || dyad_path_wants_directory(path)) return false;
     int error = dyad_stub_change_name(&stub, &call, dirfd, path, follow, resolved);
-    forget_directories();
+    end_windows();
     *result = result_of(error);
     return error || !(call.outcome & DYAD_OUTCOME_DECLINED);
 }

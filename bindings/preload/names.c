@@ -13,6 +13,7 @@ static int change_name(struct answer *name, struct dyad_call call, int dirfd, co
     name->outcome = call.outcome;
     *declined = !error && call.outcome & DYAD_OUTCOME_DECLINED;
     forget_directories();
+    end_windows();
     return error;
 }
 
@@ -99,6 +100,7 @@ NOINLINE static int move_name(struct dyad_call call, int from_dirfd, const char 
     int error = dyad_stub_move_name(&stub, &call, from_dirfd, from, follow, to_dirfd, to, source, target);
     *declined = !error && call.outcome & DYAD_OUTCOME_DECLINED;
     forget_directories();
+    end_windows();
     return error;
 }
 

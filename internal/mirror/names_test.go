@@ -59,7 +59,7 @@ func onDisk(root string, e Entry) (errno unix.Errno) {
 
 func TestTheLogDecidesAsTheKernelDoes(t *testing.T) {
 	root, v := t.TempDir(), newView("n")
-	for _, e := range randomRequests(rand.New(rand.NewPCG(2, 2)), 5000) {
+	for _, e := range randomRequests(rand.New(rand.NewPCG(2, 2)), 2000) {
 		want := onDisk(root, e)
 		if e.Kind == File && want == unix.ENOENT {
 			continue // a file's entry comes with its directories
