@@ -44,6 +44,7 @@ NOINLINE static void consider_witness(int dirfd, const char *path, bool search,
 
 static int before_exec(int dirfd, const char *path, bool search, char *const arguments[],
                        char *const environment[]) {
+    if (is_active() && !is_readable(path)) path = NULL;
     int error = path && path[0] ? bring_program(dirfd, path, search) : 0;
     if (error) return fail(error);
     release_before_exec();

@@ -75,6 +75,8 @@ EXPORT int mkfifoat(int dirfd, const char *path, mode_t mode) {
 /* Readies a name that the program's own call is about to make. */
 static int reserve_name(struct answer *name, int dirfd, const char *path) {
     bool declined;
+    name->managed = false;
+    if (!is_readable(path)) return 0;
     return change_name(name, (struct dyad_call){.op = DYAD_OP_RESERVE}, dirfd, path, &declined);
 }
 

@@ -35,27 +35,30 @@ static int decline(struct dyad_call *call) {
     return 0;
 }
 
+/* Brings the links and directories on the way to a name up to date. ENOENT may
+ * mean only that the name itself is absent. An unmanaged one leaves `resolved` empty. */
+static int look_up(struct dyad_stub *stub, struct dyad_call *call, int dirfd, const char *path,
+                          bool follow, char resolved[DYAD_PATH_MAX]) {
+    struct dyad_call stat = {.op = DYAD_OP_STAT, .flags = DYAD_FLAG_NO_WAIT, .placeholder = -1,
+                             .error = call->error, .error_capacity = call->error_capacity};
+    int error = dyad_stub_call_at(stub, &stat, dirfd, path, follow, resolved);
+    if (stat.placeholder >= 0) SYS(close, stat.placeholder);
+    if (!stat.path) resolved[0] = 0;
+    return stat.path ? error : 0;
+}
+
 int dyad_stub_change_name(struct dyad_stub *stub, struct dyad_call *call, int dirfd, const char *path,
                           bool follow, char resolved[DYAD_PATH_MAX]) {
     char trimmed[DYAD_PATH_MAX];
-    resolved[0] = 0;
-    if (!follow && !(path = last_name_kept(path, trimmed, &call->flags))) return decline(call);
+    const char *name = follow ? path : last_name_kept(path, trimmed, &call->flags);
+    if (!name) {
+        int error = look_up(stub, call, dirfd, path, true, resolved);
+        return error ? error : decline(call);
+    }
     call->flags |= DYAD_FLAG_NO_WAIT;
     call->version = new_token();
-    int error = dyad_stub_call_at(stub, call, dirfd, path, follow, resolved);
+    int error = dyad_stub_call_at(stub, call, dirfd, name, follow, resolved);
     return call->path ? error : decline(call);
-}
-
-/* Brings the links and directories on the way to a source up to date. ENOENT may
- * mean only that the source itself is absent. */
-static int resolve_source(struct dyad_stub *stub, struct dyad_call *call, int dirfd, const char *path,
-                          bool follow, char source[DYAD_PATH_MAX]) {
-    struct dyad_call stat = {.op = DYAD_OP_STAT, .flags = DYAD_FLAG_NO_WAIT, .placeholder = -1,
-                             .error = call->error, .error_capacity = call->error_capacity};
-    int error = dyad_stub_call_at(stub, &stat, dirfd, path, follow, source);
-    if (stat.placeholder >= 0) SYS(close, stat.placeholder);
-    if (!stat.path) source[0] = 0;
-    return stat.path ? error : 0;
 }
 
 static bool has_parent(char path[DYAD_PATH_MAX]) {
@@ -73,7 +76,7 @@ int dyad_stub_move_name(struct dyad_stub *stub, struct dyad_call *call, int from
     /* The kernel refuses a link with a slash at either end. */
     if (links && (dyad_path_wants_directory(from) || dyad_path_wants_directory(to))) return decline(call);
     if (!(from = last_name_kept(from, target, &call->flags))) return decline(call);
-    int error = resolve_source(stub, call, from_dirfd, from, follow, source);
+    int error = look_up(stub, call, from_dirfd, from, follow, source);
     if (!source[0]) return decline(call);
     if (error && (error != ENOENT || links || !has_parent(source))) return error;
     call->rest = source;

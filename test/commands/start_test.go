@@ -47,7 +47,7 @@ func TestStartAndStop(t *testing.T) {
 		quiet(t, b.Dyad("stop", "--here"))
 		refused(t, a.Dyad("status"), "dyad start")
 		for _, n := range []*harness.Node{a, b} {
-			equal(t, "what is left", n.Command("ls", "-A", n.Producer).OK()+read(t, n.Producer+"/f"), ".dyad-local\nf\nkept")
+			equal(t, "what is left", n.Command("ls", "-AI.dyad-local", n.Producer).OK()+read(t, n.Producer+"/f"), "f\nkept")
 		}
 
 		start()

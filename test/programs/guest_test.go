@@ -143,8 +143,6 @@ func TestSanitizedProgramsRun(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			needLibrary(t, c.library)
 			a, b := g.For(t).Nodes[0], g.For(t).Nodes[1]
-			// A report's backtrace opens the vDSO's name in the working directory.
-			b.Env = []string{"DYAD_NO_WAIT=linux-vdso*.so.1"}
 			program := build(t, "sanitized.c", c.flags...)
 			if result := harness.Command(t, program, "/dev/null", "/dev/null").In(t.TempDir()).Run(); result.Status != 0 {
 				t.Skipf("the sanitizer does not work here: %v", result)

@@ -16,7 +16,7 @@ import (
 )
 
 // neverAwaited are names that programs probe for, and that mostly never come.
-var neverAwaited = []string{"__pycache__", "*.lock", "*-journal", "*-wal", ".ncrc", ".daprc", ".dodsrc", ".Renviron*", ".Rprofile", "ucx.conf"}
+var neverAwaited = []string{"__pycache__", "*.lock", "*-journal", "*-wal", ".ncrc", ".daprc", ".dodsrc", ".Renviron*", ".Rprofile", "ucx.conf", "linux-vdso*.so.1"}
 
 // Overlap reports whether one directory is, or lies below, the other.
 func Overlap(a, b string) bool {

@@ -82,10 +82,13 @@ static void try_all(const char *kind, const char *p) {
     SHOW(rename(p, "file"));
     SHOW(renameat(AT_FDCWD, "file", AT_FDCWD, p));
     SHOW(renameat2(AT_FDCWD, p, AT_FDCWD, "file", RENAME_EXCHANGE));
+    SHOW(renameat2(AT_FDCWD, "file", AT_FDCWD, p, RENAME_NOREPLACE));
     SHOW(unlink(p));
     SHOW(unlinkat(AT_FDCWD, p, 0));
     SHOW(rmdir(p));
     SHOW(remove(p));
+    SHOW(execve(p, arguments, environ));
+    SHOW(execl(p, "program", NULL));
     SHOW(errno = posix_spawn(&out.pid, p, NULL, NULL, arguments, environ));
 }
 
