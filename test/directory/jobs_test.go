@@ -11,11 +11,11 @@ func TestNodesMustAgreeOnPosix(t *testing.T) {
 		g := harness.New(t, harness.Options{Catalog: catalog})
 		a, b := g.Nodes[0], g.Nodes[1]
 		a.StartCommand().With("DYAD_POSIX=yes").OK()
-		b.StartCommand().Fails("node "+a.Name+" was started with --posix")
+		b.StartCommand().Fails("node " + a.Name + " was started with --posix")
 		a.StartCommand().With("DYAD_POSIX=no").Fails("is running", "--posix")
 		a.Stop()
 		b.Start()
-		a.StartCommand().With("DYAD_POSIX=yes").Fails("node "+b.Name+" was started without --posix")
+		a.StartCommand().With("DYAD_POSIX=yes").Fails("node " + b.Name + " was started without --posix")
 	})
 }
 
@@ -54,7 +54,7 @@ func TestTheNextJobGetsNoOldCopy(t *testing.T) {
 		a, b := second.Nodes[0], second.Nodes[1]
 		shell(b, "ls -A").Start().Prints("")
 		reader := shell(b, "cat result.txt").Start()
-		harness.Eventually(t, "the reader waits", func() bool { return b.Status().Waiters == 1 })
+		harness.Eventually(t, "the reader waits", func() bool { return b.Status().Fields["waiters"] == 1.0 })
 		shell(a, "echo 43 > result.txt; echo same > same.txt").OK()
 		reader.Prints("43\n")
 		shell(b, "cat *").Start().Prints("43\nsame\n")
