@@ -93,6 +93,9 @@ func (v *view) request(c *Change) unix.Errno {
 			prune(at.parent, c.Version)
 		}
 	case RemoveDir:
+		if d := at.dir(); d != nil {
+			c.Replaced = v.entry(c.Name, d.made)
+		}
 		v.removeDir(at.dir(), c.Name, &c.Entry)
 		if at.parent != nil {
 			prune(at.parent, c.Version)
@@ -182,6 +185,11 @@ func (v *view) move(c *Change, from place) {
 		Exchange: c.Flags&Exchange != 0, Link: c.Kind == HardLink, Logged: v.highest[v.node], Away: v.away})
 	c.Moved = new(v.moves[len(v.moves)-1])
 	v.concernTree(from, c.Name)
+	if c.Owner == v.node && c.Flags&Strict == 0 {
+		if from.markHandled(); c.Moved.Exchange {
+			to.markHandled()
+		}
+	}
 	from.base = strings.Clone(from.base)
 	switch {
 	case c.Moved.Link:

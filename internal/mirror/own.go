@@ -126,3 +126,38 @@ func (m *Mirror) Lost(version uint64) bool {
 	_, lost := m.view.lost[version]
 	return lost
 }
+
+func (p place) markHandled() {
+	mark := func(_ place, s *stored, _ *directory) bool {
+		if s != nil {
+			s.handled = true
+		}
+		return true
+	}
+	if mark(p, p.file(), nil); p.dir() != nil {
+		mark(p, p.dir().made, nil)
+		p.dir().walk(mark)
+	}
+}
+
+// Handle notes that this node has set a file's mode or time.
+func (m *Mirror) Handle(name string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if at, _ := m.view.find(name); at.file() != nil {
+		at.markHandled()
+	}
+}
+
+// Handled reports whether this node has renamed what a name has now, or has set its
+// mode or time. Without --posix that lets it remove the name, as if it owned it.
+func (m *Mirror) Handled(name string) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	at, _ := m.view.find(name)
+	s := at.file()
+	if d := at.dir(); s == nil && d != nil {
+		s = d.made
+	}
+	return s != nil && s.handled
+}

@@ -41,6 +41,8 @@ type Activity struct {
 type stored struct {
 	Item
 	owner uint32
+	// handled says that the mirror's node has renamed this version or set its mode.
+	handled bool
 }
 
 // place is a name, by its directory and its last component.
@@ -134,7 +136,7 @@ func (t *tree) store(s *stored, e *Entry) *stored {
 		owner = uint32(len(t.owners))
 		t.owners, t.ownerIndex[e.Owner] = append(t.owners, e.Owner), owner
 	}
-	s.Item, s.owner = e.Item, owner
+	s.Item, s.owner, s.handled = e.Item, owner, false
 	s.Flags &= lasting &^ Linked
 	if t.places[s] != nil {
 		s.Flags |= Linked

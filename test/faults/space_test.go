@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"dyad/internal/local"
 	"dyad/test/harness"
 )
 
@@ -24,7 +25,9 @@ func holds(t *testing.T, n *harness.Node, want ...string) {
 	must(t, err)
 	var got []string
 	for _, entry := range entries {
-		got = append(got, entry.Name())
+		if entry.Name() != local.PrivateDir {
+			got = append(got, entry.Name())
+		}
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("node %s holds %q, want %q", n.Name, got, want)

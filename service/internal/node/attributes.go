@@ -45,6 +45,7 @@ func (c *Caller) SetAttributes(ctx context.Context, path string, mode, mtime int
 		} else if err := c.space.Refresh(ctx); err != nil {
 			return 0, err
 		} else if answer.Status == peer.OK {
+			c.space.Handle(t.Name)
 			// This brings a copy that is here up to date.
 			_, err = c.resolve(ctx, t, query{need: needEntry, refreshed: true})
 			return 0, err

@@ -144,7 +144,10 @@ func (c *Caller) Removed(ctx context.Context, path string, flags local.Flags) er
 		if err := c.removeForGroup(ctx, t, 0); !errors.Is(err, unix.ENOENT) {
 			return err
 		}
-	case !c.toldOfPosix && !c.space.Withdraws(t.Record(), e):
+	case c.space.Handled(t.Name) && e.Kind != mirror.Dir:
+		t.Withdraw(e.Version)
+		return c.commit(ctx)
+	case !c.toldOfPosix && !c.space.Withdraws(t.Record(), e) && !c.space.Handled(t.Name):
 		c.toldOfPosix = true
 		c.notice(fmt.Sprintf("%s: it is node %s's, so only this node's copy is removed: to remove names for the whole group, use `dyad start --posix`", t.Path, e.Owner))
 	}

@@ -109,12 +109,12 @@ func (f File) DirGone(withdraw bool) {
 	f.Dir.reshaped.Add(1)
 	f.forgetDir()
 	e, published := sp.LookupDir(f.Name)
-	if !withdraw || published && e.Owner != sp.Node && !r.Owned() || !published && r.State == ledger.Copy && !sp.IsDir(f.Name) {
+	if !withdraw || published && e.Owner != sp.Node && !r.Owned() && !sp.Handled(f.Name) || !published && r.State == ledger.Copy && !sp.IsDir(f.Name) {
 		return
 	}
 	if published || r.Owned() {
-		// It may hold other nodes' files, and then lasts as long as they do.
-		sp.Queue(withdrawal(f.Name, f.Dir.store.NewVersion(e.Version), cmp.Or(e.Version, r.Version)))
+		// If it holds other nodes' files it stays, but only for as long as they do.
+		defer f.Withdraw(cmp.Or(e.Version, r.Version))
 	}
 	sp.Queue(f.removalOfDir())
 }

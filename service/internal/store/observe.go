@@ -37,7 +37,7 @@ func (o observer) Applied(c *mirror.Change) {
 		o.dirPublished(c, askedIn)
 	case mirror.RemoveDir:
 		for _, d := range o.allDirs() {
-			d.File(c.Name).dirRemoved(d == askedIn)
+			d.File(c.Name).dirRemoved(d == askedIn || c.Replaced.Owner == o.Node)
 		}
 	case mirror.Move, mirror.HardLink:
 		if c.Moved != nil {

@@ -258,6 +258,11 @@ func (l Locked) forget(evenCopy bool, together *Together) error {
 	return nil
 }
 
+// Withdraw queues the removal of one version, whoever owns it. The caller commits the Space.
+func (f File) Withdraw(version uint64) {
+	f.Dir.Space.Queue(withdrawal(f.Name, f.Dir.store.NewVersion(version), version))
+}
+
 // ForgetRenamed is Forget for a name that was renamed to the path to, unless it
 // has a file again. A copy of the moved version, which a reader may have fetched
 // meanwhile, is removed.
