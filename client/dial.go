@@ -126,7 +126,7 @@ func (c *Client) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	c.service = Service{conn.Service["DYAD_NODE"], conn.Service[producerVariable], conn.Service[consumerVariable]}
+	c.service = Service{conn.Service["DYAD_NODE"], conn.Service[producerVariable], conn.Service[consumerVariable], conn.Service["DYAD_POSIX"] == "true"}
 	c.namespace = cmp.Or(c.env["DYAD_KVS_NAMESPACE"], conn.Service["DYAD_KVS_NAMESPACE"], catalog.DefaultNamespace)
 	if named || c.noDirectories {
 		c.keep(conn)

@@ -13,6 +13,8 @@ type Service struct {
 	Node string
 	// Producer and Consumer are the directories that it was started with, or "".
 	Producer, Consumer string
+	// Posix says that the group was started with --posix.
+	Posix bool
 }
 
 // Service returns what the service said of itself when the client connected.

@@ -48,7 +48,7 @@ opens the same name, waits until it exists, and gets it over the network.`,
 	}
 	root.SetVersionTemplate("dyad {{.Version}}\n")
 	root.AddCommand(startCommand(), stopCommand(), runCommand(), publishCommand(), fetchCommand(), catCommand(),
-		lsCommand(), sealCommand(), statusCommand(), doctorCommand(), versionCommand(), benchCommand(),
+		lsCommand(), sealCommand(), cleanCommand(), statusCommand(), doctorCommand(), versionCommand(), benchCommand(),
 		serveCommand(), stepCommand(), witnessCommand(), manualCommand())
 	explainMisuse(root)
 	return root

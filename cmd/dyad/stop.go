@@ -27,10 +27,11 @@ func stopCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "stop",
 		Short: "Stop the services of the whole group",
-		Long:  "Stops the services and ends every wait with an error. Files stay, and a later start finds those that were published.",
+		Long:  "Stops the services and ends every wait with an error. Without --clean, files stay, and a later start finds those that were published.",
 		Args:  cobra.NoArgs,
 	}
 	here := cmd.Flags().Bool("here", false, "stop this node only")
+	clean := cmd.Flags().Bool("clean", false, "first remove what was published or copied, in every namespace")
 	cmd.Flags().BoolP("debug", "d", false, "has no effect")
 	_ = cmd.Flags().MarkHidden("debug")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -39,20 +40,37 @@ func stopCommand() *cobra.Command {
 		switch {
 		case err != nil:
 			return err
-		case place.FluxURI+place.RemoteFlux != "" && !*here:
-			return stopEveryRank(cmp.Or(place.FluxURI, place.RemoteFlux))
-		case place.FluxURI != "":
-			return unloadModule(place)
-		case *here:
-			return stopHere(place)
+		case *clean && *here:
+			return pointToHelp(cmd, errors.New("--clean is for the whole group, and so does not go with --here"))
+		case *clean && place.RemoteFlux != "":
+			return runOnLeader(place.RemoteFlux)
+		case *clean:
+			// A job that ends must leave no service behind, whatever it leaves on disk.
+			err = cleanGroup(cmd.Context(), env, place)
 		}
-		// The link that led here goes while the services stop.
-		env["DYAD_GROUP"] = place.Group
-		err = stopGroup(cmd.Context(), env, place)
-		endLaunches(place, err == nil)
-		return err
+		stopErr := stop(cmd.Context(), env, place, *here)
+		if err != nil && stopErr != nil {
+			warn("%v", err)
+		}
+		return cmp.Or(stopErr, err)
 	}
 	return cmd
+}
+
+func stop(ctx context.Context, env settings.Env, place settings.Place, here bool) error {
+	switch {
+	case place.FluxURI+place.RemoteFlux != "" && !here:
+		return stopEveryRank(cmp.Or(place.FluxURI, place.RemoteFlux))
+	case place.FluxURI != "":
+		return unloadModule(place)
+	case here:
+		return stopHere(place)
+	}
+	// The link that led here goes while the services stop.
+	env["DYAD_GROUP"] = place.Group
+	err := stopGroup(ctx, env, place)
+	endLaunches(place, err == nil)
+	return err
 }
 
 // stopHere ends a service on this machine, by force if it is stuck, and

@@ -8,6 +8,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"sync"
 	"time"
 
 	"dyad/dtl"
@@ -37,6 +38,8 @@ type Server struct {
 	store   *store.Store
 	control Control
 	relays  relayTrees
+	// cleanJobs holds each *cleanJob by the number that its caller chose.
+	cleanJobs sync.Map
 }
 
 // New returns a Server.
@@ -97,6 +100,8 @@ func (s *Server) dispatch(ctx context.Context, req *peer.Request, reply *dtl.Rep
 		}
 	case peer.SetAttributes:
 		return s.setAttributes(ctx, req), nil
+	case peer.Clean:
+		return s.clean(ctx, *req), nil
 	case peer.Ping:
 		return sent, peer.AnswerPing(*req, reply)
 	case peer.Report:

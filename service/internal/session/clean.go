@@ -1,14 +1,14 @@
 package session
 
 import (
+	"cmp"
 	"context"
 
-	"golang.org/x/sys/unix"
-
-	"dyad/internal/failure"
 	"dyad/internal/local"
 )
 
-func (s *session) clean(_ context.Context, req *local.Request) error {
-	return failure.New(unix.EPROTO, "unknown request %d", req.Op)
+// clean sends what the other nodes have listed even if one has failed.
+func (s *session) clean(ctx context.Context, req *local.Request) error {
+	listed, err := s.caller.Clean(ctx, req.Path, req.Flags)
+	return cmp.Or(s.sendData(listed), err)
 }

@@ -1,0 +1,39 @@
+package node
+
+import (
+	"cmp"
+	"context"
+
+	"dyad/catalog"
+	"dyad/internal/failure"
+	"dyad/internal/local"
+	"dyad/internal/peer"
+)
+
+// Clean removes on every node what was published or copied at or below a path.
+// Without a path that is the whole namespace or, with local.Tree, all of them.
+// With local.DryRun it only returns the records of local.Cleaned.
+func (c *Caller) Clean(ctx context.Context, path string, flags local.Flags) ([]byte, error) {
+	namespace, name := cmp.Or(c.Namespace, catalog.DefaultNamespace), ""
+	if path != "" {
+		t, err := c.mustManage(path)
+		if err != nil {
+			return nil, err
+		}
+		name = t.Name
+	} else if flags.Has(local.Tree) {
+		namespace = ""
+	}
+	var how peer.Flags
+	if flags.Has(local.Copies) {
+		how |= peer.OnlyCopies
+	}
+	if flags.Has(local.DryRun) {
+		how |= peer.DryRun
+	}
+	listed, err := c.fetch.Router.Clean(ctx, namespace, name, how)
+	if err != nil && ctx.Err() != nil {
+		return nil, failure.Interrupted(ctx, "a node has not finished cleaning")
+	}
+	return listed, err
+}
