@@ -11,11 +11,33 @@ struct dyad_access {
     pid_t writer;
     bool published;
     bool abandoned; /* by another access to the same file */
+    char *moved;    /* its path after dyad_rename, or NULL */
     char path[];
 };
 
 /* The service counts processes, so only the last access to a file releases it. */
 static struct dyad_access *all_writers;
+
+static const char *present_path(const dyad_access_t *access)
+{
+    return access->moved ? access->moved : access->path;
+}
+
+void dyad_move_accesses(const char *from, const char *to)
+{
+    size_t length = strlen(from);
+    dyad_lock();
+    for (dyad_access_t *access = all_writers; access; access = access->next) {
+        const char *path = present_path(access);
+        char *moved;
+        if (strncmp(path, from, length) == 0 && (!path[length] || path[length] == '/') &&
+            asprintf(&moved, "%s%s", to, path + length) >= 0) {
+            free(access->moved);
+            access->moved = moved;
+        }
+    }
+    dyad_unlock();
+}
 
 static uint32_t request_flags(int open_flags)
 {
@@ -37,7 +59,8 @@ static dyad_rc_t begin_access(struct dyad_client *client, const char *fname, int
                               dyad_access_t **result)
 {
     struct dyad_request request = {.call = {.op = DYAD_OP_OPEN, .flags = request_flags(open_flags)},
-                                   .roles = DYAD_ROLE_ANY};
+                                   .roles = DYAD_ROLE_ANY,
+                                   .keep_link = open_flags & O_CREAT && open_flags & O_EXCL};
     dyad_rc_t rc = dyad_send_at(client, &request, fname);
     /* A path that does not resolve is left for the caller's own open to refuse. */
     bool managed = request.call.path && rc != DYAD_RC_UNTRACKED;
@@ -104,7 +127,7 @@ static bool leave_writers(dyad_access_t *access, bool abandoned)
             *link = other->next;
             continue;
         }
-        if (other->writer == access->writer && strcmp(other->path, access->path) == 0) {
+        if (other->writer == access->writer && strcmp(present_path(other), present_path(access)) == 0) {
             other->abandoned |= access->abandoned;
             last = false;
         }
@@ -123,13 +146,14 @@ dyad_rc_t dyad_access_end(dyad_access_t *access, dyad_access_result_t result)
     /* A forked child has a copy of its parent's access, but is not the writer. */
     if (access->client && leave_writers(access, result == DYAD_ACCESS_ABANDONED) &&
         access->writer == getpid())
-        rc = release_file(access->client, access->path,
+        rc = release_file(access->client, present_path(access),
                           access->abandoned                  ? DYAD_FLAG_ABANDON
                           : result == DYAD_ACCESS_NOT_OPENED ? DYAD_FLAG_FAILED
                                                              : 0);
     if (rc != DYAD_RC_OK)
         saved = errno;
     dyad_client_release(access->client);
+    free(access->moved);
     free(access);
     errno = saved;
     return rc;

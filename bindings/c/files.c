@@ -3,16 +3,26 @@
 
 #include <string.h>
 
+#include "../stub/sys.h"
+
+static bool has_type(const char *path, mode_t type, int flags)
+{
+    struct stat status;
+    return !SYS(newfstatat, AT_FDCWD, path, &status, flags) && (status.st_mode & S_IFMT) == type;
+}
+
 static dyad_rc_t publish_link_and_target(struct dyad_client *client, const char *fname)
 {
     struct dyad_request target = {.call.op = DYAD_OP_PUBLISH, .roles = DYAD_ROLE_PRODUCER,
                                   .links_as_on_disk = true};
     struct dyad_request link = target;
     link.keep_link = true;
-    dyad_rc_t rc = dyad_send_at(client, &target, fname);
+    bool is_link = dyad_resolve(client, &link, fname) == DYAD_RC_OK && has_type(link.path, S_IFLNK, AT_SYMLINK_NOFOLLOW);
+    /* The files of a directory are published one by one, as they are finished. */
+    dyad_rc_t rc = is_link && has_type(link.path, S_IFDIR, 0) ? DYAD_RC_OK : dyad_send_at(client, &target, fname);
     if (rc != DYAD_RC_OK && rc != DYAD_RC_UNTRACKED)
         return rc;
-    if (dyad_resolve(client, &link, fname) != DYAD_RC_OK || strcmp(link.path, target.path) == 0)
+    if (!is_link)
         return DYAD_RC_OK;
     link.call.path = link.path;
     return dyad_send(client, &link.call);

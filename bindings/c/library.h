@@ -60,6 +60,10 @@ struct dyad_request {
     char path[DYAD_PATH_MAX];
 };
 
+/* fname or, where a relative path is a name, its path in `joined`. NULL if that is too long. */
+const char *dyad_join_name(const struct dyad_client *client, bool producing, const char *fname,
+                           char joined[DYAD_PATH_MAX]);
+
 /* Resolves fname into request->path. Returns DYAD_RC_UNTRACKED, without
  * reporting it, if that lies outside request->roles. */
 dyad_rc_t dyad_resolve(struct dyad_client *client, struct dyad_request *request, const char *fname);
@@ -75,6 +79,12 @@ dyad_rc_t dyad_send_at(struct dyad_client *client, struct dyad_request *request,
 
 /* Makes the call as it stands. */
 dyad_rc_t dyad_send(struct dyad_client *client, struct dyad_call *call);
+
+/* Records the failure of a call, whose line may be empty. */
+dyad_rc_t dyad_fail_call(int error, const struct dyad_call *call, const char *line);
+
+/* Has the open accesses at or below a resolved path follow its rename. */
+void dyad_move_accesses(const char *from, const char *to);
 
 /* Sets *client to a reference, if the context has a directory of these roles. */
 dyad_rc_t dyad_enter(const struct dyad_ctx *ctx, unsigned roles, struct dyad_client **client);

@@ -29,21 +29,20 @@ dyad_rc_t dyad_enter(const struct dyad_ctx *ctx, unsigned roles, struct dyad_cli
     return rc;
 }
 
-/* The directory in which a relative path is a name, or NULL. */
-static const struct dyad_directory *home_of_names(const struct dyad_stub *stub,
-                                                  const struct dyad_request *request)
+const char *dyad_join_name(const struct dyad_client *client, bool producing, const char *fname,
+                           char joined[DYAD_PATH_MAX])
 {
-    if (!dyad_stub_switch(stub, DYAD_PATH_RELATIVE_ENV))
-        return NULL;
-    bool producing = request->roles == DYAD_ROLE_PRODUCER || request->call.flags & DYAD_FLAG_WRITE;
-    if (stub->producer.length && (producing || !stub->consumer.length))
-        return &stub->producer;
-    return stub->consumer.length ? &stub->consumer : NULL;
+    const struct dyad_stub *stub = &client->stub;
+    const struct dyad_directory *home =
+        stub->producer.length && (producing || !stub->consumer.length) ? &stub->producer : &stub->consumer;
+    if (!fname[0] || fname[0] == '/' || !home->length || !dyad_stub_switch(stub, DYAD_PATH_RELATIVE_ENV))
+        return fname;
+    return snprintf(joined, DYAD_PATH_MAX, "%s/%s", home->path, fname) < DYAD_PATH_MAX ? joined : NULL;
 }
 
 static dyad_rc_t code_for(int error, enum dyad_op op)
 {
-    bool publishing = op == DYAD_OP_PUBLISH || op == DYAD_OP_RELEASE;
+    bool publishing = op == DYAD_OP_PUBLISH || op == DYAD_OP_RELEASE || op == DYAD_OP_CHANGED;
     switch (error) {
     case ECONNREFUSED:
         return DYAD_RC_FLUXFAIL;
@@ -62,7 +61,7 @@ static dyad_rc_t code_for(int error, enum dyad_op op)
     }
 }
 
-static dyad_rc_t report(int error, const struct dyad_call *call, const char *line)
+dyad_rc_t dyad_fail_call(int error, const struct dyad_call *call, const char *line)
 {
     dyad_rc_t rc = code_for(error, call->op);
     return line[0] ? dyad_fail(rc, error, "%s", line) : dyad_fail_plainly(rc, error, call->path);
@@ -72,14 +71,11 @@ dyad_rc_t dyad_resolve(struct dyad_client *client, struct dyad_request *request,
 {
     if (!fname[0])
         return dyad_fail_plainly(DYAD_RC_BADFIO, ENOENT, "the empty path");
-    const char *path = fname;
     char joined[DYAD_PATH_MAX];
-    const struct dyad_directory *home = fname[0] == '/' ? NULL : home_of_names(&client->stub, request);
-    if (home) {
-        if (snprintf(joined, sizeof joined, "%s/%s", home->path, fname) >= (int)sizeof joined)
-            return dyad_fail_plainly(DYAD_RC_BADFIO, ENAMETOOLONG, fname);
-        path = joined;
-    }
+    bool producing = request->roles == DYAD_ROLE_PRODUCER || request->call.flags & DYAD_FLAG_WRITE;
+    const char *path = dyad_join_name(client, producing, fname, joined);
+    if (!path)
+        return dyad_fail_plainly(DYAD_RC_BADFIO, ENAMETOOLONG, fname);
     char line[DYAD_ERROR_MAX];
     line[0] = '\0';
     struct dyad_call link = {.op = DYAD_OP_STAT, .error = line, .error_capacity = sizeof line};
@@ -89,7 +85,7 @@ dyad_rc_t dyad_resolve(struct dyad_client *client, struct dyad_request *request,
                     : dyad_stub_resolve_current(&client->stub, &link, AT_FDCWD, path, follow, request->path);
     if (link.path) {
         request->call.path = link.path;
-        return report(error, &link, line);
+        return dyad_fail_call(error, &link, line);
     }
     if (error)
         return dyad_fail_plainly(DYAD_RC_BADFIO, error, fname);
@@ -105,7 +101,7 @@ dyad_rc_t dyad_send(struct dyad_client *client, struct dyad_call *call)
     call->error_capacity = sizeof line;
     int error = dyad_stub_call(&client->stub, call);
     call->error = NULL;
-    return error ? report(error, call, line) : DYAD_RC_OK;
+    return error ? dyad_fail_call(error, call, line) : DYAD_RC_OK;
 }
 
 dyad_rc_t dyad_send_at(struct dyad_client *client, struct dyad_request *request, const char *fname)

@@ -182,6 +182,9 @@ func startedAlready(env settings.Env, config service.Config) (warning string, er
 		return "", fmt.Errorf("%w: %w", errRunning, err)
 	}
 	defer c.Close()
+	if posix := c.Service().Posix; posix != config.Posix {
+		return "", fmt.Errorf("%w, and was started %s --posix: to change that, run `dyad stop` first", errRunning, map[bool]string{true: "with", false: "without"}[posix])
+	}
 	config.Node = c.Service().Node
 	if err := prepareDirs(&config, env); err != nil {
 		return "", err

@@ -136,6 +136,25 @@ func (h *history) add(node int, c call, got answer, began, ended int64) {
 	*h = append(*h, porcupine.Operation{ClientId: node, Input: c, Output: got, Call: began, Return: ended})
 }
 
+// settled lets the reads tell what became of the writes that failed, since the checker would try them
+// in every order. One that a read shows has taken effect by then. One that none shows makes no difference.
+func (h history) settled() (settled history) {
+	for _, o := range h {
+		if c := o.Input.(call); o.Return == never && (c.verb == "write" || c.verb == "append") {
+			for _, read := range h {
+				if strings.Contains(read.Output.(answer).text, c.value) {
+					o.Return = min(o.Return, max(o.Call, read.Return))
+				}
+			}
+			if o.Return == never {
+				continue
+			}
+		}
+		settled = append(settled, o)
+	}
+	return settled
+}
+
 func (h history) line(i int) string {
 	o, ended := h[i], "never"
 	if o.Return != never {
@@ -146,6 +165,7 @@ func (h history) line(i int) string {
 
 // check fails the test unless the history is linearizable.
 func (h history) check(t *testing.T, title string) {
+	h = h.settled()
 	slices.SortStableFunc(h, func(a, b porcupine.Operation) int { return int(a.Call - b.Call) })
 	switch porcupine.CheckOperationsTimeout(fileSystem, h, harness.Patience) {
 	case porcupine.Unknown:
@@ -214,6 +234,7 @@ func TestTheCheckerTellsGoodHistoriesFromBad(t *testing.T) {
 		"a failed append is lost":   {true, []timed{{one, failed, 0, 1}, {two, ok, 2, 3}, {read, answer{text: "2,"}, 4, 5}}},
 		"a failed append is late":   {true, []timed{{one, failed, 0, 1}, {two, ok, 2, 3}, {read, answer{text: "2,1,"}, 4, 5}}},
 		"a failed append is double": {false, []timed{{one, failed, 0, 1}, {read, answer{text: "1,1,"}, 2, 3}}},
+		"a failed append is undone": {false, []timed{{one, failed, 0, 1}, {read, answer{text: "1,"}, 2, 3}, {read, answer{errno: unix.ENOENT}, 4, 5}}},
 		"one winner":                {true, []timed{{mkdir, answer{errno: unix.EEXIST}, 0, 2}, {mkdir, ok, 1, 3}}},
 		"two winners":               {false, []timed{{mkdir, ok, 0, 2}, {mkdir, ok, 1, 3}}},
 		"no winner":                 {false, []timed{{mkdir, answer{errno: unix.EEXIST}, 0, 2}, {mkdir, answer{errno: unix.EEXIST}, 1, 3}}},
@@ -222,7 +243,7 @@ func TestTheCheckerTellsGoodHistoriesFromBad(t *testing.T) {
 		for node, c := range test.calls {
 			h.add(node, c.call, c.answer, c.began, c.ended)
 		}
-		if good := porcupine.CheckOperations(fileSystem, h); good != test.good {
+		if good := porcupine.CheckOperations(fileSystem, h.settled()); good != test.good {
 			t.Errorf("%s: linearizable is %v", name, good)
 		}
 	}

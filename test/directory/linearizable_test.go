@@ -87,6 +87,7 @@ func (c *contest) round(round int) {
 		}
 	}
 	faults := c.run(all, epoch)
+	c.t.Logf("round %d took %v", round, time.Since(epoch).Round(time.Millisecond))
 	for len(all) > 0 {
 		c.judge(all[:len(c.Nodes)])
 		all = all[len(c.Nodes):]

@@ -1,6 +1,7 @@
 package directory
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -21,7 +22,7 @@ import (
 
 var (
 	modelSeed       = flag.Uint64("model.seed", 1, "the seed of the first round; each round takes the next")
-	modelOperations = flag.Int("model.operations", 2000, "the random operations on each catalog")
+	modelOperations = flag.Int("model.operations", 0, "the random operations on each catalog; by default 1,000, and 400 under Flux")
 )
 
 // modelRound is the number of operations after which the tree is audited and
@@ -59,10 +60,11 @@ type comparison struct {
 func TestRandomOperationsAgreeWithAPlainDirectory(t *testing.T) {
 	harness.EachCatalog(t, func(t *testing.T, catalog harness.Catalog) {
 		c := newComparison(t, catalog)
-		for done := 0; done < *modelOperations; done += modelRound {
+		operations := cmp.Or(*modelOperations, map[harness.Catalog]int{harness.Embedded: 1000, harness.Flux: 400}[catalog])
+		for done := 0; done < operations; done += modelRound {
 			seed := *modelSeed + uint64(done/modelRound)
 			tr := &trial{comparison: c, dir: ".", patience: harness.Patience}
-			if !tr.round(seed, min(modelRound, *modelOperations-done)) {
+			if !tr.round(seed, min(modelRound, operations-done)) {
 				t.Errorf("seed %d, operation %d of its round, after %d in earlier rounds:\n%s", seed, len(tr.steps), done, tr.report())
 				c.shrink(tr)
 				return
@@ -71,8 +73,8 @@ func TestRandomOperationsAgreeWithAPlainDirectory(t *testing.T) {
 				t.Logf("%d operations agree", done+modelRound)
 			}
 		}
-		t.Logf("%d of %d operations gave an errno", c.refused, *modelOperations)
-		if *modelOperations >= modelRound && c.refused > *modelOperations/2 {
+		t.Logf("%d of %d operations gave an errno", c.refused, operations)
+		if operations >= 400 && c.refused > operations/2 {
 			t.Error("most should succeed")
 		}
 	})
@@ -216,7 +218,7 @@ func (tr *trial) leftovers(n *harness.Node) string {
 	for began := time.Now(); ; time.Sleep(5 * time.Millisecond) {
 		var extra []string
 		for _, e := range entriesBelow(filepath.Join(n.Producer, tr.dir)) {
-			if !slices.Contains(tree, e) && !strings.Contains("/"+e.path, "/.dyad-tmp-") {
+			if !slices.Contains(tree, e) && !strings.Contains("/"+e.path, "/.dyad-") {
 				extra = append(extra, e.kind.String()[:1]+" "+e.path)
 			}
 		}

@@ -45,21 +45,34 @@ func (s step) names() []string {
 func (c *comparison) shrink(failed *trial) {
 	deadline, tries := time.Now().Add(*modelShrink), 0
 	best, broken := failed, failed.broken
+	attempt := func(steps []step) {
+		tries++
+		tr := c.replay(fmt.Sprint("try", tries), steps)
+		if broken = tr.broken; tr.mismatch != "" {
+			best = tr
+		}
+	}
+	// What changed nothing is the likeliest to go.
+	for _, idle := range []func(step) bool{func(s step) bool { return s.want.errno != 0 }, step.onlyLooks} {
+		if last := len(best.steps) - 1; !broken {
+			attempt(append(slices.DeleteFunc(slices.Clone(best.steps[:last]), idle), best.steps[last]))
+		}
+	}
 	for size := len(best.steps) / 2; size > 0 && !broken && time.Now().Before(deadline); {
 		before := len(best.steps)
 		for end := before - 1; end > 0 && !broken && time.Now().Before(deadline); end -= size {
 			end = min(end, len(best.steps)-1)
-			tries++
-			tr := c.replay(fmt.Sprint("try", tries), slices.Concat(best.steps[:max(0, end-size)], best.steps[end:]))
-			if broken = tr.broken; tr.mismatch != "" {
-				best = tr
-			}
+			attempt(slices.Concat(best.steps[:max(0, end-size)], best.steps[end:]))
 		}
 		if size > 1 || len(best.steps) == before {
 			size = min(size, len(best.steps)) / 2
 		}
 	}
 	if best == failed {
+		c.t.Log("no shorter sequence fails in a new subdirectory")
+		return
+	} else if len(best.steps) > 60 {
+		c.t.Logf("a sequence of %d steps fails too; a longer -model.shrink may find one to print", len(best.steps))
 		return
 	}
 	var text strings.Builder

@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <string.h>
-#include <sys/syscall.h>
 
 #include <dyad/common/dyad_envs.h>
 
@@ -106,24 +105,39 @@ DYAD_DLL_EXPORTED dyad_rc_t dyad_py_list(dyad_ctx_t *ctx, const char *fname, cha
     return rc;
 }
 
-/* Removes a file as unlink does under the preload library. */
+/* dyad_unlink for a managed path, whose name is the consumer's. */
 DYAD_DLL_EXPORTED dyad_rc_t dyad_py_remove(dyad_ctx_t *ctx, const char *fname)
 {
-    struct dyad_request request = {.call.op = DYAD_OP_REMOVE, .roles = DYAD_ROLE_ANY, .keep_link = true};
+    struct dyad_request request = {.roles = DYAD_ROLE_ANY, .keep_link = true};
     struct dyad_client *client;
     dyad_rc_t rc = dyad_enter(ctx, request.roles, &client);
     if (rc == DYAD_RC_OK)
         rc = dyad_resolve(client, &request, fname);
-    if (rc == DYAD_RC_OK && syscall(SYS_unlinkat, 0, request.path, 0) != 0) {
-        request.call.flags = DYAD_FLAG_FAILED;
-        if (errno != ENOENT)
-            rc = dyad_fail_plainly(DYAD_RC_BADFIO, errno, fname);
-    }
-    request.call.path = request.path;
+    dyad_client_release(client);
+    if (rc == DYAD_RC_OK)
+        return dyad_unlink(ctx, request.path);
+    return rc == DYAD_RC_UNTRACKED ? dyad_fail_unmanaged(fname) : rc;
+}
+
+/* Gives the records of CLEAN. A null fname means the whole namespace. */
+DYAD_DLL_EXPORTED dyad_rc_t dyad_py_clean(dyad_ctx_t *ctx, const char *fname, bool copies, bool dry_run,
+                                          char **records, size_t *length)
+{
+    struct collector collector = {records, length};
+    struct dyad_request request = {
+        .call = {.op = DYAD_OP_CLEAN, .on_data = collect_records, .context = &collector,
+                 .flags = (copies ? DYAD_FLAG_COPIES : 0) | (dry_run ? DYAD_FLAG_DRY_RUN : 0)},
+        .roles = DYAD_ROLE_ANY,
+        .keep_link = true};
+    *length = 0;
+    if (fname)
+        return dyad_request(ctx, &request, fname);
+    struct dyad_client *client;
+    dyad_rc_t rc = dyad_enter(ctx, request.roles, &client);
     if (rc == DYAD_RC_OK)
         rc = dyad_send(client, &request.call);
     dyad_client_release(client);
-    return rc == DYAD_RC_UNTRACKED ? dyad_fail_unmanaged(fname) : rc;
+    return rc;
 }
 
 DYAD_DLL_EXPORTED dyad_rc_t dyad_py_status(dyad_ctx_t *ctx, char **json)

@@ -18,6 +18,7 @@ AnyPath = Union[str, bytes, "os.PathLike[str]", "os.PathLike[bytes]"]
 PATH_MAX = 4096
 RC_BADMETADATA = -1001
 RC_UNTRACKED = -1005
+RENAME_NOREPLACE = 1
 
 
 class Metadata(ctypes.Structure):
@@ -48,6 +49,14 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "dyad_stat": (c_int, c_void_p, c_char_p, c_bool, _OUT),
     "dyad_read_range": (c_int, c_void_p, c_char_p, c_uint64, c_int64, _OUT, c_size_t, _OUT),
     "dyad_prefetch": (c_int, c_void_p, POINTER(c_char_p), c_size_t, c_bool),
+    "dyad_mkdir": (c_int, c_void_p, c_char_p, c_uint32),
+    "dyad_rmdir": (c_int, c_void_p, c_char_p),
+    "dyad_unlink": (c_int, c_void_p, c_char_p),
+    "dyad_rename": (c_int, c_void_p, c_char_p, c_char_p, c_uint32),
+    "dyad_link": (c_int, c_void_p, c_char_p, c_char_p),
+    "dyad_symlink": (c_int, c_void_p, c_char_p, c_char_p),
+    "dyad_chmod": (c_int, c_void_p, c_char_p, c_uint32),
+    "dyad_set_mtime": (c_int, c_void_p, c_char_p, c_int64),
     "dyad_access_begin": (c_int, c_void_p, c_char_p, c_int, _OUT),
     "dyad_access_path": (c_char_p, c_void_p),
     "dyad_access_published": (c_bool, c_void_p),
@@ -58,6 +67,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "dyad_py_free": (None, c_void_p),
     "dyad_py_list": (c_int, c_void_p, c_char_p, _OUT, _OUT, _OUT),
     "dyad_py_remove": (c_int, c_void_p, c_char_p),
+    "dyad_py_clean": (c_int, c_void_p, c_char_p, c_bool, c_bool, _OUT, _OUT),
     "dyad_py_status": (c_int, c_void_p, _OUT),
 }
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import enum
 import errno
 import json
 import operator
 import os
+import time
 import weakref
 from collections.abc import Iterable, Mapping
 from ctypes import byref, c_size_t, c_void_p
@@ -285,8 +287,83 @@ class Dyad:
         raise error_for(number, f"{os.fsdecode(path)}: {os.strerror(number)}") from None
 
     def remove(self, path: AnyPath) -> None:
-        """Withdraw a file of the producer directory, or drop the consumer's copy."""
+        """Unlink a file that must be managed."""
         call(self._library.dyad_py_remove, self.ctx, encode(path))
+
+    def unlink(self, path: AnyPath) -> None:
+        """Remove a file. Another node's goes for the group under --posix, and otherwise only its copy."""
+        call(self._library.dyad_unlink, self.ctx, encode(path))
+
+    def mkdir(self, path: AnyPath, mode: int = 0o777) -> None:
+        """Make a directory and publish it."""
+        call(self._library.dyad_mkdir, self.ctx, encode(path), mode)
+
+    def makedirs(self, path: AnyPath, mode: int = 0o777, exist_ok: bool = False) -> None:
+        """Make a directory and those above it that are missing, as os.makedirs does."""
+        try:
+            try:
+                self.mkdir(path, mode)
+            except FileNotFoundError:
+                parent = os.path.dirname(encode(path).rstrip(b"/"))
+                if not parent:
+                    raise
+                self.makedirs(parent, exist_ok=True)
+                self.mkdir(path, mode)
+        except FileExistsError:
+            if not (exist_ok and self._is_directory(path)):
+                raise
+
+    def _is_directory(self, path: AnyPath) -> bool:
+        info = _native.Info()
+        unmanaged = (_native.RC_UNTRACKED,)
+        with contextlib.suppress(FileNotFoundError):
+            if call(self._library.dyad_stat, self.ctx, encode(path), False, byref(info), expect=unmanaged):
+                return S_ISDIR(info.mode)
+        return os.path.isdir(encode(path))
+
+    def rmdir(self, path: AnyPath) -> None:
+        """Remove an empty directory."""
+        call(self._library.dyad_rmdir, self.ctx, encode(path))
+
+    def rename(self, source: AnyPath, target: AnyPath, *, replace: bool = True) -> None:
+        """Rename a file or a tree at once for every node, moving no bytes."""
+        flags = 0 if replace else _native.RENAME_NOREPLACE
+        call(self._library.dyad_rename, self.ctx, encode(source), encode(target), flags)
+
+    def link(self, source: AnyPath, path: AnyPath) -> None:
+        """Make path a hard link to source."""
+        call(self._library.dyad_link, self.ctx, encode(source), encode(path))
+
+    def symlink(self, target: AnyPath, path: AnyPath) -> None:
+        """Make path a symbolic link to target."""
+        call(self._library.dyad_symlink, self.ctx, encode(target), encode(path))
+
+    def chmod(self, path: AnyPath, mode: int) -> None:
+        """Set the mode. No bytes move for another node's file."""
+        call(self._library.dyad_chmod, self.ctx, encode(path), mode)
+
+    def set_mtime(self, path: AnyPath, mtime_ns: int | None = None) -> None:
+        """Set the modification time, by default to now. No bytes move for another node's file."""
+        mtime_ns = time.time_ns() if mtime_ns is None else operator.index(mtime_ns)
+        if abs(mtime_ns) > _LARGEST_OFFSET:
+            raise OverflowError("the time does not fit in 64 bits")
+        call(self._library.dyad_set_mtime, self.ctx, encode(path), mtime_ns)
+
+    def clean(
+        self, path: AnyPath | None = None, *, copies: bool = False, dry_run: bool = False
+    ) -> list[tuple[str, str]]:
+        """Remove on every node what was published or copied, as `dyad clean` does.
+
+        With dry_run, remove nothing, and return the node and path of all that would go.
+        """
+        address, length = c_void_p(), c_size_t()
+        arguments = None if path is None else encode(path), copies, dry_run
+        try:
+            call(self._library.dyad_py_clean, self.ctx, *arguments, byref(address), byref(length))
+            fields = os.fsdecode(ctypes.string_at(address, length.value)).split("\0")
+        finally:
+            self._library.dyad_py_free(address)
+        return sorted(zip(fields[0::2], fields[1::2]))
 
     def status(self) -> dict[str, Any]:
         """Return what `dyad status --json` prints. In a forked child, raise."""

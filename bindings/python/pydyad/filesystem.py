@@ -11,6 +11,8 @@ import stat
 import sys
 import warnings
 from collections.abc import Iterator
+from datetime import datetime, timezone
+from glob import has_magic
 from pathlib import Path
 from typing import Any
 
@@ -183,28 +185,79 @@ class DyadFileSystem(AbstractFileSystem):  # type: ignore[misc]
         if mode == "rb":
             return _Reader(self, path, mode, block_size, cache_options=cache_options, **kwargs)
         local = self._local(path, writing=True)
-        local.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            return _Writer(self.dyad, local, mode, autocommit)
+        except FileNotFoundError:
+            if mode.startswith("r"):
+                raise
+        self.dyad.makedirs(local.parent, exist_ok=True)
         return _Writer(self.dyad, local, mode, autocommit)
 
+    def pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **kwargs: Any) -> None:
+        # fsspec's own looks first and then writes, so that two nodes could both create.
+        with self.open(path, "xb" if mode == "create" else "wb", **kwargs) as file:
+            file.write(value)
+
+    def modified(self, path: str) -> datetime:
+        return datetime.fromtimestamp(self.info(path)["mtime"], timezone.utc)
+
+    def created(self, path: str) -> datetime:
+        """Return the time of the newest version, which is the only one that travels."""
+        return self.modified(path)
+
     def mkdir(self, path: str, create_parents: bool = True, **kwargs: Any) -> None:
-        self._local(path, writing=True).mkdir(parents=create_parents)
+        make = self.dyad.makedirs if create_parents else self.dyad.mkdir
+        make(self._local(path, writing=True))
 
     def makedirs(self, path: str, exist_ok: bool = False) -> None:
-        self._local(path, writing=True).mkdir(parents=True, exist_ok=exist_ok)
+        self.dyad.makedirs(self._local(path, writing=True), exist_ok=exist_ok)
 
     def rmdir(self, path: str) -> None:
         if self.dyad.listdir(self._local(path)):
             raise error_for(errno.ENOTEMPTY, f"dyad://{path}: the directory is not empty")
-        for local in self._local(path, writing=True), self._local(path):
-            if self._strip_protocol(path):
+        if self._strip_protocol(path):
+            for local in dict.fromkeys([self._local(path, writing=True), self._local(path)]):
                 with contextlib.suppress(FileNotFoundError):
-                    local.rmdir()
+                    self.dyad.rmdir(local)
 
     def rm_file(self, path: str) -> None:
-        if self.isdir(path):
+        try:
+            self.dyad.unlink(self._local(path, writing=True))
+        except IsADirectoryError:
             self.rmdir(path)
+
+    def mv(
+        self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any
+    ) -> None:
+        """Rename each file or tree at once, moving no bytes. With maxdepth, copy and remove."""
+        if maxdepth is not None:
+            super().mv(path1, path2, recursive=recursive, maxdepth=maxdepth, **kwargs)
+            return
+        several = isinstance(path1, list) or has_magic(str(path1))
+        sources = path1 if isinstance(path1, list) else self.expand_path(path1) if several else [path1]
+        if isinstance(path2, list):
+            if len(path2) != len(sources):
+                raise ValueError("mv needs as many targets as sources")
+            targets = path2
+        elif several or str(path2).endswith("/") or self.isdir(path2):
+            directory = self._strip_protocol(path2)
+            targets = [f"{directory}/{self._local(source).name}" for source in sources]
+            if self._strip_protocol(path1) == directory:
+                return
         else:
-            self.dyad.remove(self._local(path, writing=True))
+            targets = [path2]
+        for source, target in zip(sources, targets):
+            self._rename(source, target)
+
+    def _rename(self, source: str, target: str) -> None:
+        old, new = self._local(source, writing=True), self._local(target, writing=True)
+        try:
+            self.dyad.rename(old, new)
+        except FileNotFoundError:
+            if not self.lexists(source):
+                raise
+            self.dyad.makedirs(new.parent, exist_ok=True)
+            self.dyad.rename(old, new)
 
     def cp_file(self, path1: str, path2: str, **kwargs: Any) -> None:
         if self.info(path1)["type"] == "directory":

@@ -61,7 +61,7 @@ class Group:
     node. A service that ran before is used and left running. With nodes, it is
     a private group of that many on this machine, each in its own subdirectory.
     Without a directory, a temporary one is used. Other keywords are flags of
-    `dyad start`, such as mode, origin and capacity.
+    `dyad start`, such as mode, origin, capacity and posix.
     """
 
     def __init__(

@@ -16,6 +16,7 @@ from pydyad.context import default_dyad
 _FLAGS = {
     "r": os.O_RDONLY,
     "r+": os.O_RDWR,
+    # HDF5 writes in place in this mode too, so its bytes cannot follow another node's.
     "a": os.O_RDWR | os.O_CREAT,
     "w": os.O_RDWR | os.O_CREAT | os.O_TRUNC,
     "w-": os.O_RDWR | os.O_CREAT | os.O_EXCL,

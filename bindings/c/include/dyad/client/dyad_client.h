@@ -67,6 +67,25 @@ DYAD_DLL_EXPORTED dyad_rc_t dyad_read_range(dyad_ctx_t *ctx, const char *fname, 
 DYAD_DLL_EXPORTED dyad_rc_t dyad_prefetch(dyad_ctx_t *ctx, const char *const *fnames, size_t count,
                                           bool should_wait);
 
+/* The system calls of these names, for the whole group. None waits for a name,
+ * and on a path that is not managed each is the plain call. */
+DYAD_DLL_EXPORTED dyad_rc_t dyad_mkdir(dyad_ctx_t *ctx, const char *fname, mode_t mode);
+DYAD_DLL_EXPORTED dyad_rc_t dyad_rmdir(dyad_ctx_t *ctx, const char *fname);
+DYAD_DLL_EXPORTED dyad_rc_t dyad_unlink(dyad_ctx_t *ctx, const char *fname);
+DYAD_DLL_EXPORTED dyad_rc_t dyad_link(dyad_ctx_t *ctx, const char *from, const char *to);
+DYAD_DLL_EXPORTED dyad_rc_t dyad_symlink(dyad_ctx_t *ctx, const char *target, const char *fname);
+DYAD_DLL_EXPORTED dyad_rc_t dyad_chmod(dyad_ctx_t *ctx, const char *fname, mode_t mode);
+
+/* Sets the modification time, in nanoseconds since 1970. */
+DYAD_DLL_EXPORTED dyad_rc_t dyad_set_mtime(dyad_ctx_t *ctx, const char *fname, int64_t mtime_ns);
+
+/* Makes dyad_rename fail with EEXIST if the new name is taken. */
+#define DYAD_RENAME_NOREPLACE 1u
+
+/* Renames a file or a tree at once for every node, and moves no bytes. */
+DYAD_DLL_EXPORTED dyad_rc_t dyad_rename(dyad_ctx_t *ctx, const char *from, const char *to,
+                                        unsigned flags);
+
 /* An access brackets the use of a file that the caller opens by other means,
  * and gives it what the preload library would: readers wait and fetch, and
  * others wait for a writer. */
@@ -90,7 +109,9 @@ DYAD_DLL_EXPORTED const char *dyad_access_path(const dyad_access_t *access);
  * ENOENT, the copy was evicted in between: end the access and begin again. */
 DYAD_DLL_EXPORTED bool dyad_access_published(const dyad_access_t *access);
 
-/* Ends and frees an access, also when it fails. On success errno is kept. */
+/* Ends and frees an access, also when it fails. On success errno is kept. It
+ * fails with ESTALE if the file was changed in place, and another node has
+ * published it meanwhile. */
 DYAD_DLL_EXPORTED dyad_rc_t dyad_access_end(dyad_access_t *access, dyad_access_result_t result);
 
 #ifdef __cplusplus
