@@ -89,14 +89,12 @@ func (c *Client) call(ctx context.Context, req local.Request, onData, onDone fun
 }
 
 // collect makes one request, and joins its DATA frames.
-func (c *Client) collect(ctx context.Context, req local.Request) (data []byte, outcome local.Outcome, err error) {
+func (c *Client) collect(ctx context.Context, req local.Request) (data []byte, done local.Reply, err error) {
 	err = c.withConn(ctx, func(ctx context.Context, conn *local.Conn) (err error) {
-		var done local.Reply
 		data, done, err = conn.Collect(ctx, req)
-		outcome = done.Outcome
 		return err
 	})
-	return data, outcome, err
+	return data, done, err
 }
 
 func (c *Client) withConn(ctx context.Context, use func(context.Context, *local.Conn) error) error {

@@ -115,7 +115,8 @@ func (c *Client) List(ctx context.Context, dir string) ([]fs.DirEntry, error) {
 // Published returns the sorted names that are published in a directory so far,
 // as "dyad ls" does. It never waits, and leaves out files that are only local.
 func (c *Client) Published(ctx context.Context, dir string) ([]string, error) {
-	listed, _, err := c.listPublished(ctx, dir, local.NoWait)
+	l, err := c.listPublished(ctx, dir, local.NoWait)
+	listed := l.kinds
 	if err == nil && len(listed) == 0 {
 		err = c.checkDirectory(ctx, dir)
 	}
@@ -126,15 +127,39 @@ func (c *Client) Published(ctx context.Context, dir string) ([]string, error) {
 	return slices.Sorted(maps.Keys(listed)), nil
 }
 
-// listPublished returns the service's listing: a DT_* type, or Hidden, by name.
-func (c *Client) listPublished(ctx context.Context, dir string, flags local.Flags) (listed map[string]byte, resolved string, err error) {
+// listing is the service's: a DT_* type, or Hidden, by name, and the directory on disk that it adds to.
+type listing struct {
+	kinds map[string]byte
+	path  string
+	inode uint64
+}
+
+func (c *Client) listPublished(ctx context.Context, dir string, flags local.Flags) (l listing, err error) {
 	var records []byte
-	resolved, err = c.callAt(ctx, dir, request{Request: local.Request{Op: local.OpList, Flags: flags}, joined: &records})
+	l.path, err = c.callAt(ctx, dir, request{Request: local.Request{Op: local.OpList, Flags: flags}, joined: &records, onDone: func(done local.Reply) error {
+		l.inode = uint64(done.Value)
+		return nil
+	}})
 	if err != nil {
-		return nil, "", err
+		return l, err
 	}
-	listed = map[string]byte{}
-	return listed, resolved, local.EachListed(records, func(kind byte, name string) { listed[name] = kind })
+	l.kinds = map[string]byte{}
+	return l, local.EachListed(records, func(kind byte, name string) { l.kinds[name] = kind })
+}
+
+// readDisk also reports whether a rename has taken the directory from its path.
+func (l *listing) readDisk() (entries []fs.DirEntry, moved bool, err error) {
+	dir, err := os.OpenFile(l.path, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, l.inode != 0 && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)), err
+	}
+	defer dir.Close()
+	info, err := dir.Stat()
+	if err != nil {
+		return nil, false, err
+	}
+	entries, err = dir.ReadDir(0)
+	return entries, l.inode != 0 && l.inode != info.Sys().(*syscall.Stat_t).Ino, err
 }
 
 // checkDirectory tells an empty directory from an absent one, which LIST does not.
@@ -146,12 +171,16 @@ func (c *Client) checkDirectory(ctx context.Context, dir string) error {
 	return err
 }
 
-func (c *Client) listTypes(ctx context.Context, dir string) (map[string]fs.FileMode, error) {
-	listed, resolved, err := c.listPublished(ctx, dir, 0)
-	if err != nil {
-		return nil, err
+func (c *Client) listTypes(ctx context.Context, dir string) (_ map[string]fs.FileMode, err error) {
+	const maxTries = 20
+	var l listing
+	var onDisk []fs.DirEntry
+	for tries, moved := 0, true; moved && tries < maxTries; tries++ {
+		if l, err = c.listPublished(ctx, dir, 0); err != nil {
+			return nil, err
+		}
+		onDisk, moved, err = l.readDisk()
 	}
-	onDisk, err := os.ReadDir(resolved)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = c.checkDirectory(ctx, dir)
 	}
@@ -161,7 +190,7 @@ func (c *Client) listTypes(ctx context.Context, dir string) (map[string]fs.FileM
 			types[here.Name()] = here.Type()
 		}
 	}
-	for name, kind := range listed {
+	for name, kind := range l.kinds {
 		if types[name] = typeOf(kind); kind == local.Hidden {
 			delete(types, name)
 		}

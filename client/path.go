@@ -22,7 +22,7 @@ type request struct {
 	producing      bool // the name must be in the producer directory
 	keepLink       bool // a link in the last component is not followed
 	onData, onDone func(local.Reply) error
-	// joined, in place of onData and onDone, receives all the DATA frames.
+	// joined, in place of onData, receives all the DATA frames.
 	joined *[]byte
 }
 
@@ -56,21 +56,22 @@ func (c *Client) callAt(ctx context.Context, name string, req request) (resolved
 }
 
 func (c *Client) send(ctx context.Context, req request) (err error) {
-	if req.joined != nil {
-		var outcome local.Outcome
-		if *req.joined, outcome, err = c.collect(ctx, req.Request); err == nil && outcome&local.Again != 0 {
-			return errAgain
-		}
-		return err
-	}
-	return c.call(ctx, req.Request, req.onData, func(reply local.Reply) error {
+	onDone := func(reply local.Reply) error {
 		if reply.Outcome&local.Again != 0 {
 			return errAgain
 		} else if req.onDone == nil {
 			return nil
 		}
 		return req.onDone(reply)
-	})
+	}
+	if req.joined == nil {
+		return c.call(ctx, req.Request, req.onData, onDone)
+	}
+	var done local.Reply
+	if *req.joined, done, err = c.collect(ctx, req.Request); err != nil {
+		return err
+	}
+	return onDone(done)
 }
 
 // resolve returns the real path of a name, which may lie outside the directories.

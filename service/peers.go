@@ -14,8 +14,12 @@ import (
 // peers is the store.Peers of a Service.
 type peers struct{ fetcher *fetch.Fetcher }
 
-func (p peers) CatchUp(ctx context.Context, node, namespace string) (down bool, err error) {
-	answer, err := p.fetcher.Router.Control(ctx, node, &peer.Request{Op: peer.CatchUp, Namespace: namespace, ID: request.ID(ctx)})
+func (p peers) CatchUp(ctx context.Context, node, namespace string, endLeases bool) (down bool, err error) {
+	req := peer.Request{Op: peer.CatchUp, Namespace: namespace, ID: request.ID(ctx)}
+	if endLeases {
+		req.Flags = peer.EndLeases
+	}
+	answer, err := p.fetcher.Router.Control(ctx, node, &req)
 	return peer.IsDown(err), cmp.Or(err, answer.Err())
 }
 

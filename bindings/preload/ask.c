@@ -54,5 +54,6 @@ int tell(enum dyad_op op, uint32_t flags, const char *resolved) {
 
 bool lost_race(const struct answer *answer, int *attempts) {
     enum { MAX_ATTEMPTS = 100 };
-    return errno == ENOENT && answer->outcome & DYAD_OUTCOME_PUBLISHED && ++*attempts < MAX_ATTEMPTS;
+    return errno == ENOENT && answer->outcome & (DYAD_OUTCOME_PUBLISHED | DYAD_OUTCOME_PUBLISHED_DIR) &&
+           ++*attempts < MAX_ATTEMPTS;
 }

@@ -122,14 +122,28 @@ static int add_the_rest(struct buffer *records, const struct published *publishe
     return error;
 }
 
-int load_listing(struct listing *listing, int fd, const char *path) {
+/* Follows the descriptor's directory if it is renamed meanwhile, for its path may then be another's. */
+static int ask_for_listing(struct buffer *records, int fd, char *path, ino_t inode) {
+    enum { MAX_ATTEMPTS = 100, MAX_IN_ONE_PLACE = 8 };
+    for (int attempts = 0, in_one_place = 0; attempts < MAX_ATTEMPTS; attempts++) {
+        struct dyad_call call = {.op = DYAD_OP_LIST, .path = path, .on_data = collect, .context = records};
+        records->length = 0;
+        int error = dyad_stub_call(&stub, &call);
+        if (error ? error != ENOENT && error != ENOTDIR : !call.value || (ino_t)call.value == inode) return error;
+        uint64_t asked = hash_name(path);
+        if (dyad_fd_path(fd, path) || !dyad_stub_roles(&stub, path)) return records->length = 0, 0;
+        /* It may have been renamed back. Or the service has other storage, with other inodes. */
+        if (hash_name(path) == asked && ++in_one_place == MAX_IN_ONE_PLACE) return error;
+    }
+    return ESTALE;
+}
+
+int load_listing(struct listing *listing, int fd, char *path) {
     struct published published = {0};
-    struct dyad_call call = {.op = DYAD_OP_LIST, .path = path, .on_data = collect,
-                             .context = &published.records};
     listing->records.length = listing->position = 0;
     SYS(fstat, fd, &listing->directory);
     end_windows();
-    int error = dyad_stub_call(&stub, &call);
+    int error = ask_for_listing(&published.records, fd, path, listing->directory.st_ino);
     if (!error) error = build_index(&published);
     if (!error) error = add_from_disk(&listing->records, fd, &published);
     if (!error) error = add_the_rest(&listing->records, &published);

@@ -19,9 +19,9 @@ struct listing {
     struct stat directory; /* as it was then */
 };
 
-/* Lists the resolved path, reading its entries on disk from fd's start. It
- * returns 0 or an errno value. */
-int load_listing(struct listing *listing, int fd, const char *path);
+/* Lists the resolved path, reading its entries on disk from fd's start. A rename
+ * meanwhile changes the path. It returns 0 or an errno value. */
+int load_listing(struct listing *listing, int fd, char *path);
 void free_listing(struct listing *listing);
 
 /* NULL at the end. */

@@ -44,7 +44,7 @@ static int look_up(struct dyad_stub *stub, struct dyad_call *call, int dirfd, co
     int error = dyad_stub_call_at(stub, &stat, dirfd, path, follow, resolved);
     if (stat.placeholder >= 0) SYS(close, stat.placeholder);
     if (!stat.path) resolved[0] = 0;
-    return stat.path ? error : 0;
+    return stat.path || error == ELOOP ? error : 0;
 }
 
 int dyad_stub_change_name(struct dyad_stub *stub, struct dyad_call *call, int dirfd, const char *path,
@@ -77,7 +77,7 @@ int dyad_stub_move_name(struct dyad_stub *stub, struct dyad_call *call, int from
     if (links && (dyad_path_wants_directory(from) || dyad_path_wants_directory(to))) return decline(call);
     if (!(from = last_name_kept(from, target, &call->flags))) return decline(call);
     int error = look_up(stub, call, from_dirfd, from, follow, source);
-    if (!source[0]) return decline(call);
+    if (!source[0]) return error ? error : decline(call);
     if (error && (error != ENOENT || links || !has_parent(source))) return error;
     call->rest = source;
     call->rest_length = strlen(source);

@@ -116,6 +116,7 @@ const (
 	Placeholder
 	Published
 	Declined
+	PublishedDir
 )
 
 // Request is one request frame.

@@ -4,6 +4,7 @@ package mirror
 
 import (
 	"context"
+	"time"
 
 	"dyad/catalog"
 )
@@ -58,8 +59,12 @@ func (m *Mirror) applySome(entries []Entry) (n int) {
 	changes := m.changes[:0]
 	m.mu.Lock()
 	for _, e := range entries[:n] {
-		if c := m.view.apply(e); c.Refusal == 0 || e.Owner == m.Node || e.Flags&Conditional != 0 {
+		c := m.view.apply(e)
+		if c.Refusal == 0 || e.Owner == m.Node || e.Flags&Conditional != 0 {
 			changes = append(changes, c)
+		}
+		if m.view.witnessing && len(m.view.affected) > 0 {
+			m.noteUnheard(&c, m.view.affected)
 		}
 	}
 	m.CarriedOut(len(m.view.moves))
@@ -83,6 +88,9 @@ const keptChanges = 64
 
 // CarriedOut is for the Observer's Rebuilt, as it catches up with Moves.
 func (m *Mirror) CarriedOut(moves int) { m.movesSeen.Store(uint64(moves)) }
+
+// clockSkew is how far another node's clock is allowed to be behind.
+const clockSkew = 5 * time.Second
 
 // rebuild reads the whole log aside, so that no caller sees time run backwards.
 func (m *Mirror) rebuild(ctx context.Context) error {
@@ -108,7 +116,13 @@ func (m *Mirror) rebuild(ctx context.Context) error {
 		for _, batch := range page.Batches {
 			_, entries := m.admit(fresh, batch.Data)
 			for _, e := range entries {
-				fresh.apply(e)
+				// A version is about the time of day.
+				fresh.witnessing = m.HearingTime > 0 && time.Since(time.Unix(0, int64(e.Version))) < m.HearingTime+clockSkew
+				if c := fresh.apply(e); fresh.witnessing && len(fresh.affected) > 0 {
+					m.mu.Lock()
+					m.noteUnheard(&c, fresh.affected)
+					m.mu.Unlock()
+				}
 			}
 			cursor.Offset = batch.End
 		}
@@ -117,7 +131,7 @@ func (m *Mirror) rebuild(ctx context.Context) error {
 	for node := range m.view.concerned {
 		fresh.concerned[node] = 0
 	}
-	fresh.concernsAfter, fresh.concerns = 0, m.view.concerns
+	fresh.concernsAfter, fresh.concerns, fresh.witnessing = 0, m.view.concerns, m.HearingTime > 0
 	for node := range fresh.concerned {
 		fresh.concern(node)
 	}

@@ -47,6 +47,8 @@ type Config struct {
 	Observer  Observer
 	Counters  *Counters
 	Log       zerolog.Logger
+	// HearingTime, unless it is zero, is how long Unheard remembers a change.
+	HearingTime time.Duration
 }
 
 // Mirror is safe for concurrent use.
@@ -76,6 +78,7 @@ type Mirror struct {
 	mu       sync.RWMutex
 	view     *view
 	cursor   catalog.Cursor
+	unheard  unheard
 	watchers map[string]map[Watcher]struct{}
 	// watchedBelow counts, for each directory, the watched names below it.
 	watchedBelow map[string]int

@@ -5,6 +5,7 @@ package mirror
 
 import (
 	"maps"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -22,9 +23,12 @@ type own struct {
 	// that this node has changed, each with the count of concerns at the time.
 	concerned map[string]uint64
 	concerns  uint64
-	// concerning is set while an entry of this node's after concernsAfter is applied.
-	concerning    bool
+	// Only its entries after concernsAfter count for that.
 	concernsAfter uint64
+	// concerning is set while an entry is applied whose nodes are wanted in affected.
+	// With witnessing, those of other nodes' entries are.
+	concerning, witnessing bool
+	affected               []string
 }
 
 func newOwn(node string) own {
@@ -38,6 +42,12 @@ func (o *own) concern(node string) {
 	}
 }
 
+func (o *own) affect(node string) {
+	if node != o.node && !slices.Contains(o.affected, node) {
+		o.affected = append(o.affected, node)
+	}
+}
+
 // concernLessees concerns the nodes whose lease passes a test.
 func (v *view) concernLessees(affected func(lease *Entry) bool) {
 	if !v.concerning {
@@ -45,7 +55,7 @@ func (v *view) concernLessees(affected func(lease *Entry) bool) {
 	}
 	for _, lease := range v.leases {
 		if affected(&lease) {
-			v.concern(lease.Owner)
+			v.affect(lease.Owner)
 		}
 	}
 }
@@ -58,7 +68,7 @@ func (v *view) concernCreators() {
 // concernChange is for a version that a name no longer has.
 func (v *view) concernChange(old Entry) {
 	if v.concerning {
-		v.concern(old.Owner)
+		v.affect(old.Owner)
 		dir, _ := Split(old.Name)
 		v.concernLessees(func(lease *Entry) bool { return lease.Flags&Listing != 0 && lease.Name == dir })
 	}
@@ -78,7 +88,7 @@ func (v *view) concernTree(at place, name string) {
 	v.concernLessees(func(*Entry) bool { return true })
 	at.dir().walk(func(_ place, s *stored, sub *directory) bool {
 		if sub == nil {
-			v.concern(v.owners[s.owner])
+			v.affect(v.owners[s.owner])
 		}
 		return true
 	})

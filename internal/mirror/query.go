@@ -166,16 +166,29 @@ func (m *Mirror) BegunBelow(dir string) (name, node string, ok bool) {
 	return m.view.begunBelow(dir)
 }
 
-// OwnBegins returns the versions of this node's Begin entries that have not ended.
-func (m *Mirror) OwnBegins() (versions []uint64) {
+// OwnBegins returns, by version, the names of this node's Begin entries that have not ended.
+func (m *Mirror) OwnBegins() map[uint64]string {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	for id := range m.view.begun {
+	names := map[uint64]string{}
+	for id, name := range m.view.begun {
 		if id.owner == m.Node {
-			versions = append(versions, id.version)
+			names[id.version] = name
 		}
 	}
-	return versions
+	return names
+}
+
+// SoleBegin returns the version of this node's Begin entry for a name that is
+// not published and has no other, or zero.
+func (m *Mirror) SoleBegin(name string) uint64 {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	at, _ := m.view.find(name)
+	if ids := m.view.begins[name]; len(ids) == 1 && ids[0].owner == m.Node && m.view.side(at) == (Side{}) {
+		return ids[0].version
+	}
+	return 0
 }
 
 // Leases returns the Lease entries that have not ended.

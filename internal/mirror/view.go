@@ -65,7 +65,8 @@ func displacedKey(name, owner string) uint64 {
 
 func (v *view) apply(e Entry) Change {
 	c := Change{Entry: e}
-	v.concerning = e.Owner == v.node && e.Version > v.concernsAfter
+	mine := e.Owner == v.node && e.Version > v.concernsAfter
+	v.concerning, v.affected = mine || v.witnessing, v.affected[:0]
 	switch {
 	case e.Kind.IsEvent():
 		if !v.applyEvent(e) {
@@ -77,6 +78,9 @@ func (v *view) apply(e Entry) Change {
 		c.Refusal = ignored
 	default:
 		c.Refusal = v.report(&c)
+	}
+	for i := 0; mine && i < len(v.affected); i++ {
+		v.concern(v.affected[i])
 	}
 	v.highest[e.Owner] = max(v.highest[e.Owner], e.Version)
 	if e.Owner == v.node {

@@ -43,7 +43,7 @@ const (
 	// Expect asks for a small file, newer than Version, and its entry, if the
 	// node has published it or does so within moments.
 	Expect
-	// CatchUp asks the node to end its leases and read the catalog, since the
+	// CatchUp asks the node to read the catalog, since the
 	// caller has changed something that the node answers for.
 	CatchUp
 	// SetAttributes asks a version's owner to give the file the mode in Length,
@@ -69,6 +69,8 @@ const (
 	Prefix
 	// SetsTime qualifies SetAttributes.
 	SetsTime
+	// EndLeases qualifies CatchUp.
+	EndLeases Flags = 1 << 7
 )
 
 // Request is one message to a node.

@@ -21,7 +21,11 @@ import (
 //	replace, claim, install  rename or link a private file or tree that holds value onto name
 //	take                     rename name to a private name, and answer with what it holds
 //	abandon                  remove name if it holds value
-type call struct{ verb, name, to, value string }
+type call struct {
+	verb, name, to, value string
+	// leaves is what the file held after an append, if a read has shown that.
+	leaves string
+}
 
 func (c call) String() string {
 	return strings.Join(strings.Fields(c.verb+" "+c.name+" "+c.to+" "+c.value), " ")
@@ -101,6 +105,9 @@ var fileSystem = porcupine.Model{
 	Step: func(state, input, output any) (bool, any) {
 		next, want := state.(holdings).apply(input.(call))
 		got := output.(answer)
+		if c := input.(call); c.leaves != "" && next[c.name] != c.leaves {
+			return false, next
+		}
 		return got == want || !got.definite(), next
 	},
 	Equal:             func(a, b any) bool { return maps.Equal(a.(holdings), b.(holdings)) },
@@ -136,17 +143,21 @@ func (h *history) add(node int, c call, got answer, began, ended int64) {
 	*h = append(*h, porcupine.Operation{ClientId: node, Input: c, Output: got, Call: began, Return: ended})
 }
 
-// settled lets the reads tell what became of the writes that failed, since the checker would try them
-// in every order. One that a read shows has taken effect by then. One that none shows makes no difference.
+// settled lets the reads tell what became of the writes, since the checker would try them in every
+// order. One that a read shows has taken effect by then, after the bytes that stand before its own.
+// One that failed, and that none shows, makes no difference.
 func (h history) settled() (settled history) {
 	for _, o := range h {
-		if c := o.Input.(call); o.Return == never && (c.verb == "write" || c.verb == "append") {
+		if c := o.Input.(call); c.verb == "write" || c.verb == "append" {
+			failed := o.Return == never
 			for _, read := range h {
-				if strings.Contains(read.Output.(answer).text, c.value) {
-					o.Return = min(o.Return, max(o.Call, read.Return))
+				if before, _, shown := strings.Cut(read.Output.(answer).text, c.value); shown {
+					if c.leaves = before + c.value; failed {
+						o.Return = min(o.Return, max(o.Call, read.Return))
+					}
 				}
 			}
-			if o.Return == never {
+			if o.Input = c; o.Return == never {
 				continue
 			}
 		}

@@ -179,10 +179,18 @@ func (tr *trial) take(s step) bool {
 	tr.steps = append(tr.steps, s)
 	if got, err := a.try(o); err != nil {
 		tr.mismatch, tr.broken = err.Error(), true
-	} else if got != s.want {
+	} else if got != s.want && !tr.countsPrivateDir(s, o.path, got) {
 		tr.mismatch = fmt.Sprintf("%v\n%s", got, a.complaints())
 	}
 	return tr.mismatch == ""
+}
+
+// countsPrivateDir reports whether the top directory has one link more only for .dyad-local, as the manual says.
+func (tr *trial) countsPrivateDir(s step, name string, got answer) bool {
+	var st, top unix.Stat_t
+	return unix.Stat(tr.plainDir+"/"+name, &st) == nil && unix.Stat(tr.plainDir, &top) == nil && st.Ino == top.Ino &&
+		unix.Access(tr.Nodes[s.node].Producer+"/.dyad-local", unix.F_OK) == nil &&
+		s.want.text == fmt.Sprintf("directory with %d links", top.Nlink) && got.text == fmt.Sprintf("directory with %d links", top.Nlink+1)
 }
 
 // escapes reports whether an operation would follow a link out of the

@@ -90,8 +90,8 @@ static int collect_records(void *context, const void *bytes, size_t length)
     return 0;
 }
 
-/* Gives the records of LIST, and the directory on disk that they add to. */
-DYAD_DLL_EXPORTED dyad_rc_t dyad_py_list(dyad_ctx_t *ctx, const char *fname, char *directory,
+/* Gives the records of LIST, and the path and inode of the directory on disk that they add to. */
+DYAD_DLL_EXPORTED dyad_rc_t dyad_py_list(dyad_ctx_t *ctx, const char *fname, char *directory, uint64_t *inode,
                                          char **records, size_t *length)
 {
     struct collector collector = {records, length};
@@ -102,6 +102,7 @@ DYAD_DLL_EXPORTED dyad_rc_t dyad_py_list(dyad_ctx_t *ctx, const char *fname, cha
     dyad_rc_t rc = dyad_request(ctx, &request, fname);
     if (rc == DYAD_RC_OK)
         strcpy(directory, request.path);
+    *inode = (uint64_t)request.call.value;
     return rc;
 }
 

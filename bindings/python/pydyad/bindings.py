@@ -24,6 +24,7 @@ from pydyad.errors import error_for
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
+_LIST_TRIES = 20
 _HIDDEN = 255
 _TEMPORARY_PREFIX = b".dyad-tmp-"
 _LARGEST_OFFSET = 2**63 - 1
@@ -68,6 +69,15 @@ class FileInfo(NamedTuple):
     mtime_ns: int
     mode: int
     owner_rank: int
+
+
+def _read_directory(path: bytes) -> tuple[list[bytes], int]:
+    """Return the names in a directory, and its inode."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        return [os.fsencode(name) for name in os.listdir(descriptor)], os.fstat(descriptor).st_ino
+    finally:
+        os.close(descriptor)
 
 
 class Dyad:
@@ -252,10 +262,31 @@ class Dyad:
         """Return the sorted names in a directory, here or published, by default the top one."""
         if path is None:
             path = self.cons_path or self.prod_path or "."
+        for tries_left in reversed(range(_LIST_TRIES)):
+            kinds, directory, inode = self._list_published(path)
+            names = set(kinds)
+            try:
+                on_disk, found = _read_directory(directory)
+                names.update(on_disk)
+            except OSError as error:
+                found = 0
+                if not (inode and tries_left or kinds and error.errno == errno.ENOENT):
+                    self._require_directory(path, error)
+            # Otherwise a rename has put another directory there meanwhile.
+            if inode in (0, found):
+                break
+        return sorted(
+            os.fsdecode(name)
+            for name in names
+            if kinds.get(name) != _HIDDEN and not name.startswith(_TEMPORARY_PREFIX)
+        )
+
+    def _list_published(self, path: AnyPath) -> tuple[dict[bytes, int], bytes, int]:
+        """Return the type of each name, and the path and inode of the directory on disk."""
         directory = ctypes.create_string_buffer(_native.PATH_MAX)
-        address, length = c_void_p(), c_size_t()
+        inode, address, length = ctypes.c_uint64(), c_void_p(), c_size_t()
         try:
-            results = directory, byref(address), byref(length)
+            results = directory, byref(inode), byref(address), byref(length)
             call(self._library.dyad_py_list, self.ctx, encode(path), *results)
             records = ctypes.string_at(address, length.value)
         finally:
@@ -266,17 +297,7 @@ class Dyad:
         while at < len(records):
             end = records.index(b"\0", at + 1)
             kinds[records[at + 1 : end]], at = records[at], end + 1
-        names = set(kinds)
-        try:
-            names.update(os.listdir(directory.value))
-        except OSError as error:
-            if not (kinds and error.errno == errno.ENOENT):
-                self._require_directory(path, error)
-        return sorted(
-            os.fsdecode(name)
-            for name in names
-            if kinds.get(name) != _HIDDEN and not name.startswith(_TEMPORARY_PREFIX)
-        )
+        return kinds, directory.value, inode.value
 
     def _require_directory(self, path: AnyPath, error: OSError) -> None:
         number = error.errno or errno.EIO

@@ -107,7 +107,7 @@ func (c *Caller) decideUnpublished(ctx context.Context, t target, q query, here 
 		return found{}, errUnconfirmed
 	}
 	if absent && !here.Obstructed && c.space.IsDir(t.Name) {
-		return found{}, t.MakeDir()
+		return found{}, t.MakePublishedDir()
 	}
 	if f, err := c.decideAbove(ctx, t, q); f.linked || err != nil {
 		return f, err

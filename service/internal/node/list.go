@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"errors"
 	"io/fs"
 	"os"
 
@@ -18,32 +19,54 @@ var errUnsealed = &blocked{reason: "it is not sealed, which takes the end of its
 
 // List visits what a directory holds besides what is on this node's disk, by
 // its DT_ type, and as local.Hidden what on the disk must not show. visit must
-// not block.
-func (c *Caller) List(ctx context.Context, path string, flags local.Flags, visit func(kind byte, base string)) error {
+// not block. It returns the directory's inode, by which the program can tell
+// that a rename has not put another in its place.
+func (c *Caller) List(ctx context.Context, path string, flags local.Flags, visit func(kind byte, base string)) (inode uint64, err error) {
 	t, managed := c.target(path)
 	if !managed {
-		return nil
+		return 0, nil
 	}
 	if err := c.awaitListing(ctx, t, flags); err != nil {
-		return err
+		return 0, err
 	}
-	f, err := c.resolve(ctx, t, query{refreshed: true})
-	switch {
-	case err != nil:
-		return err
-	case f.absent:
-		return failure.ErrAbsent
-	case f.remote:
-		return failure.ErrNotDir
-	}
-	if err := c.eachChild(t, func(base string, kind byte, _ int64) { visit(kind, base) }); err != nil {
-		return err
+	for {
+		if inode, err = c.listPublished(ctx, t, visit); err == nil {
+			break
+		} else if !errors.Is(err, failure.ErrOutdated) {
+			return 0, err
+		} else if ctx.Err() != nil {
+			return 0, failure.Interrupted(ctx, "it keeps changing")
+		}
 	}
 	c.eachHidden(t, func(base string) { visit(local.Hidden, base) })
 	if t.Name == "" {
 		visit(local.Hidden, local.PrivateDir)
 	}
-	return nil
+	return inode, nil
+}
+
+// listPublished gives failure.ErrOutdated, and has visited nothing, if the name has just changed.
+func (c *Caller) listPublished(ctx context.Context, t target, visit func(kind byte, base string)) (inode uint64, err error) {
+	before := c.space.Glance(t.Name)
+	f, err := c.resolve(ctx, t, query{refreshed: true})
+	switch {
+	case err != nil:
+		return 0, err
+	case f.absent:
+		return 0, failure.ErrAbsent
+	case f.remote:
+		return 0, failure.ErrNotDir
+	}
+	// The lock keeps renames off the directory.
+	l := t.Lock()
+	defer l.Unlock()
+	if c.space.ChangedSince(before) {
+		return 0, failure.ErrOutdated
+	}
+	if stamp, _ := disk.Lstat(t.Path); stamp.IsDir() {
+		inode = stamp.Inode
+	}
+	return inode, c.eachChild(t, func(base string, kind byte, _ int64) { visit(kind, base) })
 }
 
 // awaitListing brings the mirror up to date, in an --in directory once it is sealed.

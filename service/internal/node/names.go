@@ -75,6 +75,17 @@ func (c *Caller) look(ctx context.Context, t target) (s sight, err error) {
 	return s, nil
 }
 
+// atOneMoment repeats a check of two names that fails while either changes, since
+// its error may then describe a pair of states that never were.
+func (c *Caller) atOneMoment(ctx context.Context, from, to target, check func() error) error {
+	for {
+		source, target := c.space.Glance(from.Name), c.space.Glance(to.Name)
+		if err := check(); err == nil || ctx.Err() != nil || !c.space.ChangedSince(source) && !c.space.ChangedSince(target) {
+			return err
+		}
+	}
+}
+
 // mayChange gives the error that the kernel would for a change of a name's directory.
 func mayChange(t target) error {
 	if err := unix.Access(t.Parent().Path, unix.W_OK|unix.X_OK); err != nil {
@@ -194,10 +205,14 @@ func (c *Caller) Link(ctx context.Context, fromPath, toPath string, token uint64
 	if !ok || !c.posix() {
 		return local.Declined, nil
 	}
-	return c.conclude(c.link(ctx, from, to, token), token)
+	err := c.atOneMoment(ctx, from, to, func() error { return c.prepareLink(ctx, from, to) })
+	if err == nil {
+		err = c.request(ctx, mirror.Entry{Name: from.Name, Text: to.Name, Item: mirror.Item{Kind: mirror.HardLink}}, token, from, to)
+	}
+	return c.conclude(err, token)
 }
 
-func (c *Caller) link(ctx context.Context, from, to target, token uint64) error {
+func (c *Caller) prepareLink(ctx context.Context, from, to target) error {
 	source, err := c.look(ctx, from)
 	if err != nil || !source.exists {
 		return cmp.Or(err, failure.ErrAbsent)
@@ -214,6 +229,5 @@ func (c *Caller) link(ctx context.Context, from, to target, token uint64) error 
 	case source.onlyHere:
 		return errDeclined
 	}
-	return cmp.Or(c.space.SeeAllDrafts(ctx),
-		c.request(ctx, mirror.Entry{Name: from.Name, Text: to.Name, Item: mirror.Item{Kind: mirror.HardLink}}, token, from, to))
+	return c.space.SeeAllDrafts(ctx)
 }

@@ -54,7 +54,9 @@ func (c *Caller) Open(ctx context.Context, path string, flags local.Flags) (loca
 		if err := c.clearForCreate(t, f); err != nil {
 			return 0, err
 		}
-	case f.Presence == store.Special, f.mayBeDir(), f.Obstructed, f.Stamp.Exists() && creates && flags.Has(local.Exclusive):
+	case f.mayBeDir():
+		return c.dirOutcome(t), nil
+	case f.Presence == store.Special, f.Obstructed, f.Stamp.Exists() && creates && flags.Has(local.Exclusive):
 		return 0, nil
 	}
 	if f.published && f.entry.Version != 0 {
@@ -71,6 +73,14 @@ func (c *Caller) Open(ctx context.Context, path string, flags local.Flags) (loca
 		t.GiveMode(f.entry)
 	}
 	return f.outcome() | tracked, err
+}
+
+// dirOutcome has a program ask again if it then finds the directory gone from the disk.
+func (c *Caller) dirOutcome(t target) local.Outcome {
+	if t.Name != "" && c.space.IsDir(t.Name) {
+		return local.PublishedDir
+	}
+	return 0
 }
 
 // isPlainCreate reports whether nothing that is published bears on a file that
@@ -102,20 +112,34 @@ func (c *Caller) isPlainCreate(ctx context.Context, t target) (bool, error) {
 // beginCreating is beginWriting for a name that may be new, which under --posix
 // the group hears of.
 func (c *Caller) beginCreating(ctx context.Context, t target, flags local.Flags) (local.Outcome, error) {
+	if c.posix() && t.Publishes && flags.Has(local.Exclusive) {
+		return c.beginClaimed(ctx, t, flags)
+	}
 	tracked, err := c.beginWriting(ctx, t, flags, false)
 	if tracked == 0 || !c.posix() {
 		return tracked, err
 	}
-	if !flags.Has(local.Exclusive) {
-		err = t.Announce(ctx)
-	} else if parent, _ := disk.Lstat(t.Parent().Path); parent.IsDir() {
-		err = c.reserve(ctx, t)
-	}
-	if err != nil {
+	if err := t.Announce(ctx); err != nil {
 		_ = c.node.writers.OpenFailed(ctx, t.File, c.writer())
 		return 0, err
 	}
 	return tracked, nil
+}
+
+// beginClaimed claims the name first, since a draft may be announced at any time.
+func (c *Caller) beginClaimed(ctx context.Context, t target, flags local.Flags) (local.Outcome, error) {
+	if parent, _ := disk.Lstat(t.Parent().Path); parent.IsDir() {
+		if err := c.reserve(ctx, t); err != nil {
+			return 0, err
+		}
+	}
+	reservation := t.Reservation()
+	tracked, err := c.beginWriting(ctx, t, flags, false)
+	if tracked == 0 {
+		t.EndReservation(reservation)
+		c.space.Send()
+	}
+	return tracked, err
 }
 
 func intentOf(flags local.Flags) store.Intent {
@@ -173,7 +197,10 @@ func (c *Caller) clearForCreate(t target, f found) error {
 // fails, so does the program's own call.
 func (c *Caller) makeParents(t target) {
 	for dir := t.Parent(); dir.Name != ""; dir = dir.Parent() {
-		if c.space.IsDir(dir.Name) || c.atOrigin(dir.Name).IsDir() {
+		if c.space.IsDir(dir.Name) {
+			_ = dir.MakePublishedDir()
+			return
+		} else if c.atOrigin(dir.Name).IsDir() {
 			_ = dir.MakeDir()
 			return
 		}

@@ -38,10 +38,20 @@ func (c *Caller) Move(ctx context.Context, fromPath, toPath string, flags local.
 	if !ok {
 		return local.Declined, nil
 	}
-	return c.conclude(c.move(ctx, from, to, flags, token), token)
+	err := c.atOneMoment(ctx, from, to, func() error { return c.prepareMove(ctx, from, to, flags) })
+	if err == nil && from.Name != to.Name {
+		e := mirror.Entry{Name: from.Name, Text: to.Name, Item: mirror.Item{Kind: mirror.Move}}
+		if flags.Has(local.Exclusive) {
+			e.Flags = mirror.Exclusive
+		} else if flags.Has(local.Exchange) {
+			e.Flags = mirror.Exchange
+		}
+		err = c.request(ctx, e, token, from, to)
+	}
+	return c.conclude(err, token)
 }
 
-func (c *Caller) move(ctx context.Context, from, to target, flags local.Flags, token uint64) error {
+func (c *Caller) prepareMove(ctx context.Context, from, to target, flags local.Flags) error {
 	source, err := c.look(ctx, from)
 	if err != nil {
 		return err
@@ -57,26 +67,23 @@ func (c *Caller) move(ctx context.Context, from, to target, flags local.Flags, t
 		c.changesLinks(from, to) || exchange && c.changesLinks(to, from) {
 		return errDeclined
 	}
-	e := mirror.Entry{Name: from.Name, Text: to.Name, Item: mirror.Item{Kind: mirror.Move}}
 	err = cmp.Or(mayChange(from), mayChange(to))
 	switch {
 	case err != nil:
 	case exchange:
-		e.Flags, err = mirror.Exchange, c.publishAll(ctx, to, &target)
+		err = c.publishAll(ctx, to, &target)
 	case target.isDir:
 		err = c.checkVacant(ctx, to)
 	case !target.exists:
 		err = c.clearForCreate(to, target.found)
 	}
 	if flags.Has(local.Exclusive) && err == nil {
-		e.Flags, err = mirror.Exclusive, c.space.SeeAllDrafts(ctx)
+		err = c.space.SeeAllDrafts(ctx)
 	}
 	if err != nil {
 		return err
-	} else if err := c.publishAll(ctx, from, &source); err != nil {
-		return err
 	}
-	return c.request(ctx, e, token, from, to)
+	return c.publishAll(ctx, from, &source)
 }
 
 // checkMove gives the errors that depend only on what the two names are, in the kernel's order.

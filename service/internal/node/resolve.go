@@ -174,3 +174,12 @@ func (c *Caller) attempt(ctx context.Context, t target, q query) (found, error) 
 		}
 	}
 }
+
+// PassOn goes before every answer about a path, so that no node gives an older one later.
+func (c *Caller) PassOn(ctx context.Context, path string) {
+	if c.space == nil || path == "" || c.space.AllHeard() {
+		return
+	} else if t, managed := c.target(path); managed {
+		c.space.PassOn(ctx, t.Name)
+	}
+}

@@ -30,7 +30,7 @@ func (c *Caller) Stat(ctx context.Context, path string, flags local.Flags) (loca
 			return 0, nil, failure.ErrAbsent
 		case f.mayBeDir():
 			t.ShowActivity()
-			return 0, nil, nil
+			return c.dirOutcome(t), nil, nil
 		case !f.remote:
 			return f.outcome(), nil, nil
 		}

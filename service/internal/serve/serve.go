@@ -94,7 +94,7 @@ func (s *Server) dispatch(ctx context.Context, req *peer.Request, reply *dtl.Rep
 		return s.expect(req, reply), nil
 	case peer.CatchUp:
 		if sp := s.store.Find(req.Namespace); sp != nil {
-			if err := sp.CatchUp(ctx); err != nil {
+			if err := sp.CatchUp(ctx, req.Flags&peer.EndLeases != 0); err != nil {
 				return failed(err), nil
 			}
 		}

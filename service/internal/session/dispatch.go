@@ -36,7 +36,7 @@ func (s *session) dispatch(ctx context.Context, req *local.Request, res *result)
 	case local.OpStat:
 		res.Outcome, res.placeholder, err = c.Stat(ctx, req.Path, req.Flags)
 	case local.OpList:
-		err = s.list(ctx, req)
+		err = s.list(ctx, req, res)
 	case local.OpHold:
 		res.Outcome, err = c.Inherit(ctx, req.Path, req.Flags)
 	case local.OpRelease:
@@ -124,15 +124,16 @@ func (s *session) hello(ctx context.Context, req *local.Request, res *result) er
 	return nil
 }
 
-func (s *session) list(ctx context.Context, req *local.Request) error {
+func (s *session) list(ctx context.Context, req *local.Request, res *result) error {
 	var frames [][]byte
-	err := s.caller.List(ctx, req.Path, req.Flags, func(kind byte, base string) {
+	inode, err := s.caller.List(ctx, req.Path, req.Flags, func(kind byte, base string) {
 		if n := len(frames); n == 0 || len(frames[n-1]) > listFrame {
 			frames = append(frames, nil)
 		}
 		last := &frames[len(frames)-1]
 		*last = append(append(append(*last, kind), base...), 0)
 	})
+	res.Value = int64(inode)
 	for _, frame := range frames {
 		if err == nil {
 			err = s.sendData(frame)

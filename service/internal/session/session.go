@@ -208,6 +208,12 @@ func (s *session) answer(req *local.Request) error {
 	if errors.Is(err, node.ErrGaveUp) || errors.Is(err, node.ErrParked) {
 		return err
 	}
+	if s.caller != nil {
+		s.caller.PassOn(s.ctx, req.Path)
+		if req.Op == local.OpMove || req.Op == local.OpLink {
+			s.caller.PassOn(s.ctx, string(req.Rest))
+		}
+	}
 	if err != nil {
 		if s.server.Background.Context().Err() != nil {
 			err = failure.ErrStopped

@@ -8,12 +8,17 @@ import (
 	"context"
 	"maps"
 	"math/rand/v2"
+	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"dyad/internal/failure"
 	"dyad/internal/mirror"
 )
+
+// inheritTime is how long a claim outlasts a restart of its node's service unused.
+const inheritTime = 2 * time.Second
 
 // Announce returns once other nodes would wait for a name that is being written
 // here for the first time.
@@ -48,6 +53,7 @@ func (l Locked) begin(flags mirror.Flags) uint64 {
 		return 0
 	}
 	d.Space.Queue(e)
+	d.Space.endInherited(l.Name)
 	return e.Version
 }
 
@@ -55,6 +61,10 @@ func (l Locked) begin(flags mirror.Flags) uint64 {
 // the name's draft, or with EndBegin.
 func (f File) Reserve(ctx context.Context) error {
 	l := f.Lock()
+	if l.adoptBegin() {
+		l.Unlock()
+		return nil
+	}
 	version := l.begin(mirror.Exclusive | mirror.Strict)
 	l.Unlock()
 	if version == 0 {
@@ -68,6 +78,46 @@ func (f File) Reserve(ctx context.Context) error {
 		f.endBegin(version)
 	}
 	return err
+}
+
+// adoptBegin takes up the last run's claim on the name, for a request that is repeated.
+func (l Locked) adoptBegin() bool {
+	d := l.Dir
+	version := d.Space.SoleBegin(l.Name)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if _, begun := d.begun[l.Name]; begun {
+		return false
+	} else if _, inherited := d.Space.inherited.LoadAndDelete(version); !inherited {
+		return false
+	}
+	d.begun[l.Name] = version
+	return true
+}
+
+// inheritBegin keeps a claim of the last run's, until the program that made it
+// has had time to ask again, or to make its file.
+func (sp *Space) inheritBegin(version uint64, name string) {
+	if _, known := sp.inherited.LoadOrStore(version, name); known {
+		return
+	}
+	sp.store.Background.After(inheritTime, func() {
+		if _, unused := sp.inherited.LoadAndDelete(version); unused {
+			sp.announceDrafts()
+			sp.queueEnd(version)
+			sp.Send()
+		}
+	})
+}
+
+// endInherited is for a name that this node has begun again, or published.
+func (sp *Space) endInherited(name string) {
+	sp.inherited.Range(func(version, claimed any) bool {
+		if claimed == name && sp.inherited.CompareAndDelete(version, claimed) {
+			sp.queueEnd(version.(uint64))
+		}
+		return true
+	})
 }
 
 // Reservation returns what EndReservation needs to end the name's present claim.
@@ -120,16 +170,13 @@ func (sp *Space) announceDrafts() {
 // renewActivities is the part of Rebuilt that replaces the Begin and Lease entries
 // of an earlier run, or of a log that may have lost some.
 func (sp *Space) renewActivities() {
-	stale := map[uint64]bool{}
-	for _, version := range sp.OwnBegins() {
-		stale[version] = true
-	}
+	stale, renewed := sp.OwnBegins(), map[string]bool{}
 	for _, d := range sp.allDirs() {
 		d.mu.Lock()
 		begun := maps.Clone(d.begun)
 		d.mu.Unlock()
 		for name, version := range begun {
-			if !stale[version] && sp.Heard(sp.Node, version) {
+			if stale[version] == "" && sp.Heard(sp.Node, version) {
 				d.File(name).endBegin(version)
 			}
 			delete(stale, version)
@@ -137,12 +184,21 @@ func (sp *Space) renewActivities() {
 		for _, name := range d.DraftNames() {
 			// A program that has yet to make its file may be about to ask again.
 			if f := d.File(name); sp.store.Posix && !f.IsGone() {
+				renewed[name] = true
 				f.announce()
 			}
 		}
 	}
-	for version := range stale {
-		sp.queueEnd(version)
+	for version, name := range stale {
+		hasVersion := slices.ContainsFunc(sp.allDirs(), func(d *Dir) bool {
+			r := d.table.Get(name)
+			return r.Owned()
+		})
+		if sp.store.Posix && !renewed[name] && !hasVersion && version <= sp.store.versions.first {
+			sp.inheritBegin(version, name)
+		} else {
+			sp.queueEnd(version)
+		}
 	}
 	sp.EndLeases()
 	for _, lease := range sp.Leases() {

@@ -236,7 +236,7 @@ func (sp *Space) CleanRemains(ctx context.Context, how Cleaning) error {
 	for _, e := range sp.entries(how.Top) {
 		if _, asked := down[e.Owner]; !asked {
 			asking, cancel := context.WithTimeout(ctx, trustTime)
-			down[e.Owner], _ = sp.store.Peers.CatchUp(asking, e.Owner, sp.Namespace)
+			down[e.Owner], _ = sp.store.Peers.CatchUp(asking, e.Owner, sp.Namespace, false)
 			cancel()
 		}
 		if e.Kind == mirror.Dir {

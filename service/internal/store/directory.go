@@ -29,6 +29,16 @@ func (f File) MakeDir() error {
 	return nil
 }
 
+// MakePublishedDir is MakeDir, or gives failure.ErrOutdated if a rename has just taken the name away.
+func (f File) MakePublishedDir() error {
+	l := f.Lock()
+	defer l.Unlock()
+	if !f.Dir.Space.IsDir(f.Name) {
+		return failure.ErrOutdated
+	}
+	return f.MakeDir()
+}
+
 func (f File) makeDir() error {
 	f.Dir.making.Lock()
 	defer f.Dir.making.Unlock()

@@ -124,6 +124,9 @@ func (l Locked) addVersion(r ledger.Record) error {
 	}
 	l.retire(old)
 	together.queue(l.File, e)
+	if s.Posix {
+		sp.endInherited(l.Name)
+	}
 	s.Metrics.FilesPublished.Add(1)
 	l.forgetModification()
 	sp.expected.fulfil(l.Name)

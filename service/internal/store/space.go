@@ -58,6 +58,8 @@ type Space struct {
 	turns  turns
 	// askedIn holds, by its version, the *Dir in which each request was made.
 	askedIn sync.Map
+	// inherited holds, by version, the names of the last run's Begin entries.
+	inherited sync.Map
 	// excluded are the directories in which Exclude has locked a rename's trees.
 	excluded []*Dir
 
@@ -71,8 +73,11 @@ type Space struct {
 
 func newSpace(s *Store, namespace string) *Space {
 	sp := &Space{store: s, dirs: map[string]*Dir{}, index: map[string][]*Dir{}, transfers: map[string][]*Transfer{}}
-	sp.Mirror = mirror.New(mirror.Config{Catalog: s.Catalog, Namespace: namespace, Node: s.Node,
-		Observer: observer{sp}, Counters: &s.Metrics.Catalog, Log: s.Log})
+	config := mirror.Config{Catalog: s.Catalog, Namespace: namespace, Node: s.Node, Observer: observer{sp}, Counters: &s.Metrics.Catalog, Log: s.Log}
+	if s.Posix {
+		config.HearingTime = trustTime + leaseTime
+	}
+	sp.Mirror = mirror.New(config)
 	sp.follow = sync.OnceFunc(sp.Follow)
 	return sp
 }

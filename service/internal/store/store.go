@@ -62,9 +62,9 @@ type Config struct {
 
 // Peers is what a Store asks of other nodes.
 type Peers interface {
-	// CatchUp returns once a node has ended its leases and read the catalog.
+	// CatchUp returns once a node has read the catalog, and if asked to, ended its leases.
 	// down says that its service is not running.
-	CatchUp(ctx context.Context, node, namespace string) (down bool, err error)
+	CatchUp(ctx context.Context, node, namespace string, endLeases bool) (down bool, err error)
 	// Fetch gets a version, even while its owner appends to the file.
 	Fetch(ctx context.Context, sp *Space, e mirror.Entry, to fetch.Target) error
 }

@@ -40,24 +40,41 @@ func (sp *Space) tellConcerned(ctx context.Context) error {
 	return nil
 }
 
-// tell returns true once a node no longer acts on what its mirror showed before.
-func (sp *Space) tell(ctx context.Context, node string) bool {
-	s, began := sp.store, time.Now()
-	asking, cancel := context.WithTimeout(ctx, trustTime)
+// PassOn returns once no node would contradict what this one's mirror shows of a
+// name. The node that changed it sees to that too, but may be slow, or dead.
+func (sp *Space) PassOn(ctx context.Context, name string) {
+	var calls sync.WaitGroup
+	for node, changed := range sp.Unheard(name) {
+		calls.Go(func() { sp.catchUp(ctx, node, changed, false) })
+	}
+	calls.Wait()
+}
+
+// catchUp has a node read the log, or failing that, waits until it no longer
+// trusts a mirror from before a change.
+func (sp *Space) catchUp(ctx context.Context, node string, changed time.Time, endLeases bool) (done, answered bool) {
+	s, asked := sp.store, time.Now()
+	asking, cancel := context.WithDeadline(ctx, changed.Add(trustTime))
 	defer cancel()
-	down, err := s.Peers.CatchUp(asking, node, sp.Namespace)
+	down, err := s.Peers.CatchUp(asking, node, sp.Namespace, endLeases)
 	if err == nil {
 		s.downSince.Delete(node)
-		return true
+		sp.CaughtUp(node, asked)
+		return true, true
 	}
 	// What it has promised to programs outlasts it a little.
-	until := began.Add(trustTime + leaseTime)
+	until := changed.Add(trustTime + leaseTime)
 	if down {
 		since, _ := s.downSince.LoadOrStore(node, time.Now())
 		until = since.(time.Time).Add(leaseTime)
 	}
-	if retry.Sleep(ctx, time.Until(until)) != nil {
-		return false
+	return retry.Sleep(ctx, time.Until(until)) == nil, false
+}
+
+// tell returns true once a node no longer acts on what its mirror showed before.
+func (sp *Space) tell(ctx context.Context, node string) bool {
+	if done, answered := sp.catchUp(ctx, node, time.Now(), true); answered || !done {
+		return done
 	}
 	for _, lease := range sp.Leases() {
 		if lease.Owner == node {
@@ -68,9 +85,9 @@ func (sp *Space) tell(ctx context.Context, node string) bool {
 	return true
 }
 
-// CatchUp is the other side of tell.
-func (sp *Space) CatchUp(ctx context.Context) error {
-	if sp.EndLeases() {
+// CatchUp is the other side of catchUp.
+func (sp *Space) CatchUp(ctx context.Context, endLeases bool) error {
+	if endLeases && sp.EndLeases() {
 		if err := sp.Flush(ctx, sp.Queued()); err != nil {
 			return err
 		}
