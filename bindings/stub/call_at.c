@@ -5,7 +5,7 @@
 #endif
 #include "internal.h"
 
-enum { MAX_REPEATS = 40, PATH_CHANGED = -2 };
+enum { MAX_REPEATS = 40 };
 
 struct resolution {
     struct dyad_stub *stub;
@@ -24,7 +24,7 @@ static int refresh_component(const struct resolution *resolution, const char *pa
     };
     int error = dyad_stub_call(resolution->stub, &stat);
     if (stat.placeholder < 0)
-        return !error && stat.outcome & DYAD_OUTCOME_AGAIN ? PATH_CHANGED : error;
+        return !error && stat.outcome & DYAD_OUTCOME_AGAIN ? DYAD_PATH_CHANGED : error;
     SYS(close, stat.placeholder);
     return ENOTDIR;
 }
@@ -33,8 +33,12 @@ static int check_link(void *context, const char *link) {
     struct resolution *resolution = context;
     if (!dyad_stub_roles(resolution->stub, link)) return 0;
     int error = refresh_component(resolution, link, DYAD_FLAG_NO_WAIT);
+    char first;
+    /* The service may have removed the link as it caught up with the catalog. */
+    if ((!error || error == ENOENT || error == ENOTDIR) && SYS(readlinkat, AT_FDCWD, link, &first, 1) < 0)
+        return DYAD_PATH_CHANGED;
     resolution->failed = error > 0;
-    return error;
+    return error ? error : DYAD_LINK_RENEWED;
 }
 
 int dyad_stub_resolve_current(struct dyad_stub *stub, struct dyad_call *call, int dirfd, const char *path,
@@ -44,7 +48,7 @@ int dyad_stub_resolve_current(struct dyad_stub *stub, struct dyad_call *call, in
     for (int repeats = 0; repeats <= MAX_REPEATS; repeats++) {
         int error = dyad_path_resolve(dirfd, path, follow, &links, resolved);
         call->path = resolution.failed ? resolved : NULL;
-        if (error != PATH_CHANGED) return error;
+        if (error != DYAD_PATH_CHANGED) return error;
     }
     return ELOOP;
 }
@@ -63,7 +67,7 @@ int dyad_stub_call_at(struct dyad_stub *stub, struct dyad_call *call, int dirfd,
         call->outcome = 0;
         call->placeholder = -1;
         int error = dyad_path_resolve(dirfd, path, follow, &links, resolved);
-        if (error == PATH_CHANGED) continue;
+        if (error == DYAD_PATH_CHANGED) continue;
         if (!dyad_stub_roles(stub, resolved)) return error;
         call->path = resolved;
         if (!error) {

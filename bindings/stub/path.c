@@ -131,6 +131,10 @@ __attribute__((noinline)) static int walk_path(char *built, const char *path, bo
         pending[target] = 0;
         if (starts_with(built, "/proc/") && is_unlinked_target(built, pending, (size_t)target)) continue;
         int verdict = checker ? checker->check(checker->context, built) : 0;
+        if (verdict == DYAD_LINK_RENEWED) {
+            target = SYS(readlinkat, AT_FDCWD, built, pending, room);
+            verdict = target < 0 ? DYAD_PATH_CHANGED : (size_t)target == room ? ENAMETOOLONG : 0;
+        }
         if ((*stopped = verdict)) return verdict;
 
         length = pending[0] == '/' ? 0 : drop_component(built, length);

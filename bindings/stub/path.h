@@ -24,8 +24,11 @@ int dyad_fd_path(int fd, char path[DYAD_PATH_MAX]);
  * absolute, as if no component were a link. */
 int dyad_path_join(char joined[DYAD_PATH_MAX], const char *path);
 
-/* Sees each link before it is followed. Anything but 0 ends the resolution, and
- * is its result, with the link's path left as what was resolved. */
+enum { DYAD_PATH_CHANGED = -2, DYAD_LINK_RENEWED = -3 };
+
+/* Sees each link before it is followed. DYAD_LINK_RENEWED has it read again, and gives
+ * DYAD_PATH_CHANGED if it has gone. Anything else but 0 ends the resolution, and is
+ * its result, with the link's path left as what was resolved. */
 struct dyad_link_check {
     int (*check)(void *context, const char *link);
     void *context;

@@ -49,14 +49,25 @@ func (f File) makeDirs() error {
 	if f.Name == "" {
 		return disk.MakeDir(f.Path)
 	}
+	if !f.IsGone() {
+		// This fails unless it is a directory.
+		return disk.MakeDir(f.Path)
+	}
+	// The record goes first, lest a crash leave what looks like a user's own directory.
+	old, intended := f.Record(), ledger.Record{State: ledger.Copy, Version: 1, Mode: unix.S_IFDIR}
+	if old == (ledger.Record{}) {
+		Locked{f}.putOrLog(intended)
+	}
 	err := disk.MakeOneDir(f.Path)
 	if errors.Is(err, unix.ENOENT) {
 		if err = f.Parent().makeDirs(); err == nil {
 			err = disk.MakeOneDir(f.Path)
 		}
 	}
+	if err != nil && f.Record() == intended {
+		Locked{f}.putOrLog(old)
+	}
 	if errors.Is(err, unix.EEXIST) {
-		// This fails unless it is a directory.
 		return disk.MakeDir(f.Path)
 	} else if err != nil {
 		return err
