@@ -75,6 +75,9 @@ func TestChangesFromTwoNodes(t *testing.T) {
 			}
 		}
 
+		// The owner cannot serve a version that it is changing.
+		_, err := a.Fetch(t.Context(), "turns")
+		check(t, err)
 		late, err := b.OpenFile(t.Context(), "turns", os.O_RDWR, 0)
 		check(t, err)
 		_, err = late.WriteAt([]byte("b"), 7)

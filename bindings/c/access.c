@@ -5,6 +5,8 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "../stub/opens.h"
+
 struct dyad_access {
     struct dyad_access *next;   /* among the writers */
     struct dyad_client *client; /* set if a RELEASE is owed */
@@ -49,16 +51,10 @@ static uint32_t request_flags(int open_flags)
            (open_flags & O_EXCL ? DYAD_FLAG_EXCLUSIVE : 0);
 }
 
-static dyad_rc_t release_file(struct dyad_client *client, const char *path, uint32_t flags)
-{
-    struct dyad_call call = {.op = DYAD_OP_RELEASE, .flags = flags, .path = path};
-    return dyad_send(client, &call);
-}
-
-static dyad_rc_t begin_access(struct dyad_client *client, const char *fname, int open_flags,
+static dyad_rc_t begin_access(struct dyad_client *client, const char *fname, int open_flags, uint64_t stamp,
                               dyad_access_t **result)
 {
-    struct dyad_request request = {.call = {.op = DYAD_OP_OPEN, .flags = request_flags(open_flags)},
+    struct dyad_request request = {.call = {.op = DYAD_OP_OPEN, .flags = request_flags(open_flags), .version = stamp},
                                    .roles = DYAD_ROLE_ANY,
                                    .keep_link = open_flags & O_CREAT && open_flags & O_EXCL};
     dyad_rc_t rc = dyad_send_at(client, &request, fname);
@@ -72,7 +68,7 @@ static dyad_rc_t begin_access(struct dyad_client *client, const char *fname, int
     dyad_access_t *access = calloc(1, sizeof *access + strlen(path) + 1);
     if (!access) {
         if (tracked)
-            release_file(client, path, DYAD_FLAG_FAILED);
+            dyad_send(client, &(struct dyad_call){.op = DYAD_OP_RELEASE, .flags = DYAD_FLAG_FAILED, .path = path});
         return dyad_fail_memory();
     }
     strcpy(access->path, path);
@@ -100,7 +96,9 @@ dyad_rc_t dyad_access_begin(dyad_ctx_t *ctx, const char *fname, int open_flags,
     struct dyad_client *client = dyad_ctx_client(ctx);
     if (!client)
         return dyad_fail(DYAD_RC_NOCTX, EINVAL, "%s: not initialised, or finalized already", fname);
-    dyad_rc_t rc = begin_access(client, fname, open_flags, access);
+    uint64_t stamp = request_flags(open_flags) & DYAD_FLAG_WRITE ? dyad_open_begins() : 0;
+    dyad_rc_t rc = begin_access(client, fname, open_flags, stamp, access);
+    dyad_open_ends(stamp);
     dyad_client_release(client);
     return rc;
 }
@@ -116,10 +114,11 @@ bool dyad_access_published(const dyad_access_t *access)
 }
 
 /* Takes an access off the list, and says whether it was the last to its file. */
-static bool leave_writers(dyad_access_t *access, bool abandoned)
+static bool leave_writers(dyad_access_t *access, bool abandoned, struct dyad_call *release, struct dyad_opens *opens)
 {
     bool last = true;
     dyad_lock();
+    dyad_note_opens(release, opens);
     access->abandoned |= abandoned;
     for (dyad_access_t **link = &all_writers; *link;) {
         dyad_access_t *other = *link;
@@ -143,13 +142,15 @@ dyad_rc_t dyad_access_end(dyad_access_t *access, dyad_access_result_t result)
         return DYAD_RC_OK;
     int saved = errno;
     dyad_rc_t rc = DYAD_RC_OK;
+    struct dyad_call release = {.op = DYAD_OP_RELEASE};
+    struct dyad_opens opens;
     /* A forked child has a copy of its parent's access, but is not the writer. */
-    if (access->client && leave_writers(access, result == DYAD_ACCESS_ABANDONED) &&
-        access->writer == getpid())
-        rc = release_file(access->client, present_path(access),
-                          access->abandoned                  ? DYAD_FLAG_ABANDON
-                          : result == DYAD_ACCESS_NOT_OPENED ? DYAD_FLAG_FAILED
-                                                             : 0);
+    if (access->client && leave_writers(access, result == DYAD_ACCESS_ABANDONED, &release, &opens) &&
+        access->writer == getpid()) {
+        release.path = present_path(access);
+        release.flags = access->abandoned ? DYAD_FLAG_ABANDON : result == DYAD_ACCESS_NOT_OPENED ? DYAD_FLAG_FAILED : 0;
+        rc = dyad_send(access->client, &release);
+    }
     if (rc != DYAD_RC_OK)
         saved = errno;
     dyad_client_release(access->client);

@@ -2,8 +2,8 @@
 #include "preload.h"
 
 static int request(struct answer *answer, enum dyad_op op, uint32_t flags, int dirfd, const char *path,
-                   bool follow) {
-    struct dyad_call call = {.op = op, .flags = flags, .placeholder = -1};
+                   bool follow, uint64_t stamp) {
+    struct dyad_call call = {.op = op, .flags = flags, .version = stamp, .placeholder = -1};
     int error = 0;
     answer->path[0] = 0;
     if (is_active() && is_readable(path))
@@ -12,6 +12,7 @@ static int request(struct answer *answer, enum dyad_op op, uint32_t flags, int d
     /* A new managed directory may reuse the inode of one that was not. */
     if (answer->managed) forget_directories();
     answer->outcome = call.outcome;
+    answer->stamp = stamp;
     answer->placeholder = call.placeholder;
     answer->inode = (uint64_t)call.value;
     if (error && !answer->managed) answer->path[0] = 0;
@@ -20,13 +21,18 @@ static int request(struct answer *answer, enum dyad_op op, uint32_t flags, int d
 
 int ask(struct answer *answer, enum dyad_op op, uint32_t flags, int dirfd, const char *path,
         bool follow) {
-    int error = request(answer, op, flags, dirfd, path, follow);
+    return ask_stamped(answer, op, flags, dirfd, path, follow, 0);
+}
+
+int ask_stamped(struct answer *answer, enum dyad_op op, uint32_t flags, int dirfd, const char *path,
+                bool follow, uint64_t stamp) {
+    int error = request(answer, op, flags, dirfd, path, follow, stamp);
     if (answer->managed) end_windows();
     return error;
 }
 
 int ask_about_entry(struct answer *answer, int dirfd, const char *path, bool follow) {
-    return request(answer, DYAD_OP_STAT, 0, dirfd, path, follow);
+    return request(answer, DYAD_OP_STAT, 0, dirfd, path, follow, 0);
 }
 
 int prepare_name(struct answer *answer, int dirfd, const char *path, bool *published_elsewhere) {

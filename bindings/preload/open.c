@@ -73,7 +73,9 @@ static uint32_t request_flags(int flags) {
 
 int ask_to_open(struct answer *answer, int dirfd, const char *path, int flags) {
     bool follow = !(flags & O_NOFOLLOW) && !(flags & O_CREAT && flags & O_EXCL);
-    int error = ask(answer, DYAD_OP_OPEN, request_flags(flags), dirfd, path, follow);
+    uint32_t asked = request_flags(flags);
+    int error = ask_stamped(answer, DYAD_OP_OPEN, asked, dirfd, path, follow, asked & DYAD_FLAG_WRITE ? dyad_open_begins() : 0);
+    if (error || !(answer->outcome & DYAD_OUTCOME_TRACK)) dyad_open_ends(answer->stamp);
     if (error && answer->outcome & DYAD_OUTCOME_TRACK) release_unopened(answer->path);
     return error;
 }
@@ -89,7 +91,8 @@ NOINLINE int open_with(int dirfd, const char *path, int flags, int (*opener)(voi
         fd = opener(context);
         if (!(answer.outcome & DYAD_OUTCOME_TRACK)) continue;
         if (fd >= 0) track_descriptor(fd, answer.path);
-        else release_unopened(answer.path);
+        dyad_open_ends(answer.stamp);
+        if (fd < 0) release_unopened(answer.path);
     } while (fd < 0 && lost_race(&answer, &attempts));
     return fd;
 }

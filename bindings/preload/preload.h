@@ -12,6 +12,7 @@
 
 #include <stdatomic.h>
 
+#include "../stub/opens.h"
 #include "../stub/path.h"
 #include "../stub/sys.h"
 
@@ -125,12 +126,15 @@ struct answer {
     unsigned outcome;
     int placeholder; /* stands for a file that is not here, or is -1 */
     uint64_t inode;  /* unless 0, the one to report in place of the placeholder's */
+    uint64_t stamp;  /* of an open for writing, for dyad_open_ends */
     char path[DYAD_PATH_MAX];
 };
 
 /* Asks ahead of the program's own call. An unmanaged path gives 0. */
 int ask(struct answer *answer, enum dyad_op op, uint32_t flags, int dirfd, const char *path,
         bool follow);
+int ask_stamped(struct answer *answer, enum dyad_op op, uint32_t flags, int dirfd, const char *path,
+                bool follow, uint64_t stamp);
 /* The same for a call that only describes the entry of a listing; see window.h. */
 int ask_about_entry(struct answer *answer, int dirfd, const char *path, bool follow);
 /* Makes the directories that lead to a path, without waiting or fetching. */
@@ -152,6 +156,7 @@ int open_at(int dirfd, const char *path, int flags, mode_t mode);
 bool open_outside(int dirfd, const char *path, int flags, mode_t mode, int *fd);
 /* Asks, and has `opener` make the program's own call and return its descriptor. */
 int open_with(int dirfd, const char *path, int flags, int (*opener)(void *), void *context);
+/* After TRACK, the caller owes dyad_open_ends. */
 int ask_to_open(struct answer *answer, int dirfd, const char *path, int flags);
 
 /* immutable.c */

@@ -43,8 +43,8 @@ NOINLINE static int spawn_opening(const struct spawning *s, int index, int dirfd
     if (error) return error;
     error = spawn_from(s, index + 1, dirfd);
     if (!(answer.outcome & DYAD_OUTCOME_TRACK)) return error;
-    if (error) release_unopened(answer.path);
-    else if (!is_written_here(id_of_path(answer.path))) tell(DYAD_OP_RELEASE, 0, answer.path);
+    dyad_open_ends(answer.stamp);
+    release_if_last(id_of_path(answer.path), error ? DYAD_FLAG_FAILED : 0, answer.path);
     return error;
 }
 

@@ -59,10 +59,16 @@ void track_descriptor(int fd, const char *path) {
     if (!set_writer(writer, id_of_descriptor(fd), path) || closed_unseen) owe_exit();
 }
 
-void release_unopened(const char *path) {
-    file_id file = id_of_path(path);
-    if (!file || !is_written_here(file)) tell(DYAD_OP_RELEASE, DYAD_FLAG_FAILED, path);
+NOINLINE int release_if_last(file_id file, uint32_t flags, const char *path) {
+    struct dyad_call call = {.op = DYAD_OP_RELEASE, .flags = flags, .path = path};
+    struct dyad_opens opens;
+    dyad_note_opens(&call, &opens);
+    if (file && is_written_here(file)) return 0;
+    end_windows();
+    return dyad_stub_call(&stub, &call);
 }
+
+void release_unopened(const char *path) { release_if_last(id_of_path(path), DYAD_FLAG_FAILED, path); }
 
 int hold_descriptor(int fd, const char *path) {
     uint32_t append = SYS(fcntl, fd, F_GETFL) & O_APPEND ? DYAD_FLAG_APPEND : 0;
@@ -168,7 +174,7 @@ NOINLINE static int close_writer(int fd, struct writer *writer, int (*closer)(vo
     if (!status.st_size && !SYS(newfstatat, AT_FDCWD, path, &status, 0) && !status.st_size)
         owe_exit();
     uint32_t flags = !named ? DYAD_FLAG_FAILED : result < 0 ? DYAD_FLAG_ABANDON : 0;
-    int error = tell(DYAD_OP_RELEASE, flags, path);
+    int error = release_if_last(file, flags, path);
     errno = saved;
     return error && result >= 0 ? fail(error == ECONNREFUSED ? EIO : error) : result;
 }

@@ -43,6 +43,8 @@ bool has_writers(void);
 
 /* Records a descriptor for which the service answered TRACK. */
 void track_descriptor(int fd, const char *path);
+/* Sends RELEASE, unless the process still writes the file, which may be 0. */
+int release_if_last(file_id file, uint32_t flags, const char *path);
 /* Gives up a TRACK after which nothing was opened. */
 void release_unopened(const char *path);
 /* Becomes a writer through a descriptor that the service was not asked for. */

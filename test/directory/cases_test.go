@@ -114,6 +114,25 @@ func TestChangesAtOnce(t *testing.T) {
 				shell(g.Nodes[0], "sed -n 's/^"+n.Name+" //p' log").Start().Prints(want)
 			}
 		})
+		t.Run("so are those of several threads on each node", func(t *testing.T) {
+			const appends = `
+import concurrent.futures, sys
+def append(i):
+    with open("threads", "a") as file:
+        print(sys.argv[1], i, file=file)
+list(concurrent.futures.ThreadPoolExecutor(4).map(append, range(1, 301)))`
+			g := g.For(t)
+			var writers []*harness.Process
+			for _, n := range g.Nodes {
+				writers = append(writers, n.Task(nil, python, "-c", appends, n.Name).In(n.Producer).Start())
+			}
+			for _, writer := range writers {
+				writer.Prints("")
+			}
+			for _, n := range g.Nodes {
+				shell(g.Nodes[0], "sed -n 's/^"+n.Name+" //p' threads | sort -n").Start().Prints(harness.Command(t, "seq", "300").OK())
+			}
+		})
 		t.Run("the second of two halves is an error, even if the program ignores it", func(t *testing.T) {
 			a, b := g.For(t).Nodes[0], g.For(t).Nodes[1]
 			shell(a, "printf 0000 > halves").OK()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -80,7 +81,7 @@ func (c *chaos) rename(a *actor, from int, random *rand.Rand) {
 	defer c.names[to].turn.Unlock()
 	moved, replaced := c.names[from].last(), c.names[to].last()
 	c.names[from].begin("rename", a.node.Rank, version{})
-	c.names[to].begin("rename", a.node.Rank, moved.version)
+	c.names[to].begin("rename", a.node.Rank, moved.version, append(slices.Clone(moved.earlier), moved.node)...)
 	done := c.perform(a, "rename", from, numbered(a.node.Producer, to), version{})
 	c.conclude(a, from, moved.node, done, random)
 	c.conclude(a, to, replaced.node, done, random)
@@ -90,6 +91,9 @@ func (c *chaos) remove(a *actor, name int, random *rand.Rand) {
 	if h := c.names[name]; h.last().node == a.node.Rank {
 		h.begin("remove", a.node.Rank, version{})
 		c.conclude(a, name, a.node.Rank, c.perform(a, "remove", name, "", version{}), random)
+	} else if slices.Contains(h.last().earlier, a.node.Rank) {
+		// Whether this node still owns it depends on whether a rename had to fetch it.
+		c.write(a, "write", name, random)
 	} else if c.perform(a, "remove", name, "", version{}) {
 		c.count("removed only a copy")
 	}

@@ -15,6 +15,8 @@ type change struct {
 	version
 	verb string
 	node int
+	// earlier are the nodes that wrote or renamed the version before a rename brought it here.
+	earlier []int
 	// settled is when it returned or, where it took the name over, when the
 	// catalog had told the former owner and its leases had run out.
 	began, settled time.Time
@@ -32,10 +34,10 @@ type history struct {
 
 func newHistory() *history { return &history{changes: []change{{node: -1, settled: time.Now()}}} }
 
-func (h *history) begin(verb string, node int, v version) {
+func (h *history) begin(verb string, node int, v version, earlier ...int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.changes = append(h.changes, change{version: v, verb: verb, node: node, began: time.Now()})
+	h.changes = append(h.changes, change{version: v, verb: verb, node: node, earlier: earlier, began: time.Now()})
 }
 
 // settle allows the last change that much lag, and any that an earlier one has left.

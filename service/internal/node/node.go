@@ -78,6 +78,9 @@ type Caller struct {
 	TakesInode bool
 	// ReportsDirs says that the program tells of the directories that it makes and removes.
 	ReportsDirs bool
+	// Stamp and Opening are those of writers.Program, for the present call.
+	Stamp   uint64
+	Opening []uint64
 	// toldOfPosix says that it has had the line about removals that stay local.
 	toldOfPosix bool
 
@@ -189,8 +192,8 @@ func (c *Caller) notice(line string) {
 
 func (p *program) posix() bool { return p.node.store.Posix }
 
-func (p *program) writer() writers.Program {
-	return writers.Program{PID: p.pid, Task: p.Task, PublishAtExit: p.PublishAtExit, Fsync: p.Fsync}
+func (c *Caller) writer() writers.Program {
+	return writers.Program{PID: c.pid, Task: c.Task, PublishAtExit: c.PublishAtExit, Fsync: c.Fsync, Stamp: c.Stamp, Opening: c.Opening}
 }
 
 // bounded reports whether a capacity applies to the program's copies.

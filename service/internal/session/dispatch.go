@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"syscall"
 
@@ -29,6 +30,12 @@ func (s *session) dispatch(ctx context.Context, req *local.Request, res *result)
 		return s.hello(ctx, req, res)
 	} else if c == nil {
 		return failure.New(unix.EPROTO, "the first request must be HELLO")
+	}
+	if c.Stamp, c.Opening = 0, c.Opening[:0]; req.Op == local.OpOpen || req.Op == local.OpRelease {
+		c.Stamp = req.Version
+		for rest := req.Rest; len(rest) >= 8; rest = rest[8:] {
+			c.Opening = append(c.Opening, binary.LittleEndian.Uint64(rest))
+		}
 	}
 	switch req.Op {
 	case local.OpOpen:

@@ -106,7 +106,9 @@ func (x *execution) end() {
 }
 
 func (x *execution) answer(err error) {
-	if _, incomplete := errors.AsType[draft.NotPublished](err); incomplete {
+	if _, incomplete := errors.AsType[draft.NotPublished](err); incomplete && x.tracked.refusal != "" {
+		err = store.Refusal(unix.ESTALE, x.tracked.refusal)
+	} else if incomplete {
 		err = failure.New(unix.EIO, "%w: write it again, or run `dyad publish` to publish it as it is", err)
 	}
 	x.fail(err)

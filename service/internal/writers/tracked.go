@@ -35,6 +35,8 @@ type tracked struct {
 	// noted is the file under which the ledger has its draft.Details, if any.
 	noted store.File
 
+	openings []opening
+
 	watched []int
 	tasks   []*task
 	timer   *time.Timer

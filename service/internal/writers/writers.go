@@ -69,6 +69,10 @@ type Program struct {
 	PID                  int
 	Task                 uint64
 	PublishAtExit, Fsync bool
+	// Stamp orders its opens and releases, unless it is zero. Opening holds, at
+	// a release, the stamps of the opens that are under way.
+	Stamp   uint64
+	Opening []uint64
 }
 
 // Opened makes a program a writer of a file, and reports whether it owes a close.
@@ -108,6 +112,7 @@ func (w *Writers) Opened(ctx context.Context, f store.File, p Program, how draft
 		_ = t.applyNow(l, draft.Event{Kind: draft.OpenFailed, PID: p.PID, File: describe(f)})
 		return false, err
 	}
+	t.noteOpening(p)
 	return true, nil
 }
 
@@ -132,6 +137,13 @@ func (w *Writers) OpenFailed(ctx context.Context, f store.File, p Program) error
 		l.Unlock()
 		return nil
 	}
+	switch left, closed := t.leaveToLaterOpen(p, false); {
+	case left:
+		l.Unlock()
+		return nil
+	case closed:
+		return t.run(ctx, l, t.closing(p))
+	}
 	return t.run(ctx, l, draft.Event{Kind: draft.OpenFailed, PID: p.PID, File: describe(l.File)})
 }
 
@@ -148,9 +160,12 @@ func (w *Writers) Closed(ctx context.Context, f store.File, p Program) (*store.V
 	if t == nil {
 		t = w.track(l)
 	}
-	t.fsync = t.fsync || p.Fsync
+	if left, _ := t.leaveToLaterOpen(p, true); left {
+		l.Unlock()
+		return nil, nil
+	}
 	verdict := l.Verdict()
-	return verdict, t.run(ctx, l, draft.Event{Kind: draft.Closed, PID: p.PID, Task: w.joinTask(t, p), Dying: t.dying(p.PID), Prompt: w.store.Posix})
+	return verdict, t.run(ctx, l, t.closing(p))
 }
 
 // GaveUp keeps what a program has written from being published.
