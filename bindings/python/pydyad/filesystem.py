@@ -221,10 +221,10 @@ class DyadFileSystem(AbstractFileSystem):  # type: ignore[misc]
                     self.dyad.rmdir(local)
 
     def rm_file(self, path: str) -> None:
-        try:
-            self.dyad.unlink(self._local(path, writing=True))
-        except IsADirectoryError:
+        if self.isdir(path) and not self._local(path).is_symlink():
             self.rmdir(path)
+        else:
+            self.dyad.unlink(self._local(path, writing=True))
 
     def mv(
         self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any

@@ -25,7 +25,7 @@ LISTINGS = {
     "cat": lambda fs, _: fs.cat("top/d/*", on_error="omit"),
     "get": lambda fs, local: fs.get("top", local, recursive=True),
     "copy": lambda fs, _: fs.copy("top", "other", recursive=True),
-    "mv": lambda fs, _: fs.mv("top", "other", recursive=True),
+    "mv": lambda fs, _: fs.mv("top/d/*.csv", "other"),
     "rm": lambda fs, _: fs.rm("top", recursive=True),
     "open_files": lambda fs, _: fsspec.open_files("dyad://top/d/*.csv", dyad_ctx=fs.dyad),
     "keys": lambda fs, _: list(fs.get_mapper("top")),

@@ -135,6 +135,7 @@ def test_names(both):
     assert read(a, "hard") == read(a, "soft/f") == b"one"
     with pytest.raises(FileExistsError):
         a.rename("hard", "e/sub/f", replace=False)
+    write(a, "e/sub/f", b"two")
     b.remove("e/sub/f")
     assert a.listdir("e/sub") == (["empty"] if both.posix else ["empty", "f"])
     a.rmdir("e/sub/empty")

@@ -230,6 +230,14 @@ func (l Locked) IsOnlyAppendedTo() bool {
 	return x != nil && d != nil && !x.InPlace && !x.Replaces && !d.Mapped()
 }
 
+// followCopy is for a file that was absent when its writer asked, and that a reader
+// had fetched by the time of the writer's own open.
+func (x *edit) followCopy(old, next ledger.Record) {
+	if x.Base.Version == 0 && x.Proposed == 0 && old.Inode == next.Inode && (old.Cached() || old.State == ledger.Former) {
+		x.Base, x.lastWins = baseOf(old), false
+	}
+}
+
 // propose gives the entry of an edited file its condition.
 func (l Locked) propose(x *edit, e *mirror.Entry) error {
 	if x.Detached {

@@ -114,6 +114,7 @@ func (l Locked) addVersion(r ledger.Record) error {
 	var together *Together
 	if x := l.edit(); err == nil && x != nil {
 		together = x.together
+		x.followCopy(l.Record(), r)
 		err = l.propose(x, &e)
 	}
 	if err == nil {
