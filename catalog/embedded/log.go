@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -30,6 +31,7 @@ type logFile struct {
 	mu    sync.Mutex
 	size  int64
 	grown chan struct{}
+	// frame is the log's last, which is all that a reader that keeps up asks for.
 	frame []byte
 }
 
@@ -75,6 +77,7 @@ func (l *logFile) extend(batch []byte) (woke bool, err error) {
 	defer l.mu.Unlock()
 	l.frame = journal.Append(l.frame[:0], batch)
 	if _, err := l.file.WriteAt(l.frame, l.size); err != nil {
+		l.frame = l.frame[:0]
 		return false, err
 	}
 	l.size += int64(len(l.frame))
@@ -109,6 +112,10 @@ func (l *logFile) await(ctx context.Context, offset int64) {
 func (l *logFile) read(b []byte, offset int64) ([]byte, error) {
 	l.mu.Lock()
 	left := l.size - offset
+	if left == int64(len(l.frame)) && left <= pageSize {
+		defer l.mu.Unlock()
+		return append(append(slices.Grow(b, 1+len(l.frame)), 0), l.frame...), nil
+	}
 	l.mu.Unlock()
 	if offset < 0 || left < 0 {
 		return b, fmt.Errorf("offset %d is past the end of the log", offset)

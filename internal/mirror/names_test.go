@@ -14,14 +14,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func request(kind Kind, owner, name, text string, version uint64, flags Flags) Entry {
+func requested(kind Kind, owner, name, text string, version uint64, flags Flags) Entry {
 	return Entry{Item: Item{Kind: kind, Version: version, Sum: version, Flags: flags | Strict}, Name: name, Text: text, Owner: owner}
 }
 
 func randomRequests(random *rand.Rand, length int) (log []Entry) {
 	name := func() string { return fewNames[random.IntN(len(fewNames))] }
 	for version := uint64(1); len(log) < length; version++ {
-		e := request([]Kind{File, Dir, Dir, Move, Move, HardLink, Remove, RemoveDir}[random.IntN(8)], "n", name(), "", version, 0)
+		e := requested([]Kind{File, Dir, Dir, Move, Move, HardLink, Remove, RemoveDir}[random.IntN(8)], "n", name(), "", version, 0)
 		switch e.MovesSeen = 1 << 62; e.Kind {
 		case Dir:
 			e.Flags |= Exclusive
@@ -93,7 +93,7 @@ func TestAReportFollowsTheRenamesThatItsNodeHadNotSeen(t *testing.T) {
 		return e
 	}
 	move := func(from, to string) Entry {
-		e := request(Move, "b", from, to, 50, 0)
+		e := requested(Move, "b", from, to, 50, 0)
 		e.Flags = 0
 		return e
 	}
@@ -120,7 +120,7 @@ func TestAReportFollowsTheRenamesThatItsNodeHadNotSeen(t *testing.T) {
 
 func TestRepeatsCountOnce(t *testing.T) {
 	v := viewOf([]Entry{file("a", "f", 1), file("a", "g", 2)})
-	swap := request(Move, "a", "f", "g", 3, Exchange)
+	swap := requested(Move, "a", "f", "g", 3, Exchange)
 	v.apply(swap)
 	swap.Version++
 	v.apply(swap)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"dyad/catalog"
+	"dyad/internal/request"
 	"dyad/internal/retry"
 )
 
@@ -184,7 +185,7 @@ func (m *Mirror) flush(ctx context.Context, t Ticket, echo *echo) error {
 	if Ticket(m.outbox.sent.Load()) >= t {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, CommitPatience)
+	ctx, cancel := request.WithLimit(ctx, CommitPatience)
 	defer cancel()
 	for backoff := retry.New(20*time.Millisecond, 200*time.Millisecond); ; {
 		err := m.sendUpTo(ctx, t, echo)

@@ -105,8 +105,11 @@ func (c *Caller) isPlainCreate(ctx context.Context, t target) (bool, error) {
 			return false, err
 		}
 	}
+	if !c.posix() {
+		return true, nil
+	}
 	_, published := c.space.Lookup(t.Name)
-	return !published || !c.posix(), nil
+	return !published, nil
 }
 
 // beginCreating is beginWriting for a name that may be new, which under --posix
