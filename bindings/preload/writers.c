@@ -126,9 +126,24 @@ static bool recall_path(const struct writer *writer, char path[DYAD_PATH_MAX]) {
     return id_of_path(path) == (writer->file & ~(file_id)LEAVING);
 }
 
-/* /proc follows renames, but does not know the name that linkat gave to a file
- * that had none. */
+/* Whether the path that the file was opened by is still its only one. */
+static bool has_stayed(const struct writer *writer) {
+    struct stat status;
+    int fd = sys_open_linkless(AT_FDCWD, writer->path, O_PATH | O_CLOEXEC, 0);
+    if (fd < 0) return false;
+    bool known = !SYS(fstat, fd, &status);
+    SYS(close, fd);
+    return known && status.st_nlink == 1 && id_of(&status) == (writer->file & ~(file_id)LEAVING);
+}
+
+/* /proc follows renames, but is slow, and does not know the name that linkat
+ * gave to a file that had none. */
 bool locate_descriptor(int fd, const struct writer *writer, char path[DYAD_PATH_MAX]) {
+    if (has_stayed(writer)) {
+        struct text text = text_in(path, DYAD_PATH_MAX);
+        text_add(&text, writer->path);
+        return true;
+    }
     return !dyad_fd_path(fd, path) || recall_path(writer, path);
 }
 
