@@ -25,11 +25,15 @@ const (
 	// blocksPerWorker is the least work that is worth another thread.
 	blocksPerWorker = 4
 	maxWorkers      = 8
+	// zerosAtOnce is how much of a hole is summed in a few milliseconds.
+	zerosAtOnce = Block << 20
 )
 
 var (
 	buffers = sync.Pool{New: func() any { return new([readSize]byte) }}
 	hashers = sync.Pool{New: func() any { return xxh3.New() }}
+	// zeroBlock is the hash of a block in a hole.
+	zeroBlock = sync.OnceValue(func() uint64 { return xxh3.Hash(make([]byte, Block)) })
 )
 
 func mix(index int64, hash uint64) uint64 {
@@ -84,7 +88,7 @@ func Bytes(p []byte) uint64 {
 }
 
 // File sums the first size bytes of an open file, and calls moved, from any
-// goroutine, as it gets on.
+// goroutine, as it gets on. It skips holes, which moves the file's offset.
 func File(ctx context.Context, fd int, size int64, moved func()) (uint64, error) {
 	blocks := (size + Block - 1) / Block
 	if blocks < 2*blocksPerWorker {
@@ -119,11 +123,40 @@ func section(ctx context.Context, fd int, from, to int64, moved func()) (uint64,
 		case n == 0:
 			return 0, io.ErrUnexpectedEOF
 		}
+		before := stream.Sum
 		stream.Add(buffer[:n])
-		if from += int64(n); from < to && ctx.Err() != nil {
+		from += int64(n)
+		// Only a block of zeros is worth asking whether a hole follows.
+		if from == stream.Done && from < to && stream.Sum-before == mix(from/Block-1, zeroBlock()) {
+			for end := min(endOfHole(fd, from), to) / Block * Block; from < end && ctx.Err() == nil; moved() {
+				from = min(end, from+zerosAtOnce)
+				stream.addZeros(from)
+			}
+		}
+		if from < to && ctx.Err() != nil {
 			return 0, ctx.Err()
 		}
 		moved()
 	}
 	return stream.Sum, nil
+}
+
+// endOfHole returns offset itself if there is no hole there, or no way to tell.
+func endOfHole(fd int, offset int64) int64 {
+	end, err := unix.Seek(fd, offset, unix.SEEK_DATA)
+	if errors.Is(err, unix.ENXIO) {
+		end, err = unix.Seek(fd, 0, io.SeekEnd)
+	}
+	if err != nil {
+		return offset
+	}
+	return end
+}
+
+// addZeros takes whole blocks of zeros, up to an offset.
+func (s *Stream) addZeros(to int64) {
+	for hash := zeroBlock(); s.Done < to; s.Done += Block {
+		s.Sum += mix(s.Done/Block, hash)
+	}
+	s.at = s.Done
 }

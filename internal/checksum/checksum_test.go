@@ -1,14 +1,17 @@
 package checksum
 
 import (
+	"context"
 	"errors"
 	"io"
 	"math/rand/v2"
 	"os"
 	"slices"
+	"sync/atomic"
 	"testing"
 
 	"github.com/zeebo/xxh3"
+	"golang.org/x/sys/unix"
 )
 
 func seeded(size int) []byte {
@@ -95,5 +98,48 @@ func TestBytes(t *testing.T) {
 		if data := seeded(size); Bytes(data) != plainSum(data) {
 			t.Errorf("%d bytes gave another sum", size)
 		}
+	}
+}
+
+func TestHolesSumAsZeros(t *testing.T) {
+	random := rand.New(rand.NewPCG(2, 2))
+	for range 20 {
+		data, fd := make([]byte, 1+random.IntN(24*Block)), fileWith(t, nil)
+		err := unix.Ftruncate(fd, int64(len(data)))
+		for range random.IntN(4) {
+			at := random.IntN(len(data)) &^ ((Block - 1) * random.IntN(2))
+			n := copy(data[at:], seeded(1+random.IntN(Block)>>random.IntN(20)))
+			_, failed := unix.Pwrite(fd, data[at:at+n], int64(at))
+			err = errors.Join(err, failed)
+		}
+		if got, failed := File(t.Context(), fd, int64(len(data)), func() {}); errors.Join(err, failed) != nil || got != plainSum(data) {
+			t.Fatalf("%d bytes gave %#x, %v", len(data), got, errors.Join(err, failed))
+		}
+		if _, err := File(t.Context(), fd, int64(len(data))+3*Block, func() {}); !errors.Is(err, io.ErrUnexpectedEOF) {
+			t.Fatalf("a file that is too short gave %v", err)
+		}
+	}
+}
+
+func TestAHoleIsNotRead(t *testing.T) {
+	const size = 1 << 40
+	fd := fileWith(t, nil)
+	if err := unix.Ftruncate(fd, size); err != nil {
+		t.Fatal(err)
+	}
+	var want uint64
+	for i := range int64(size / Block) {
+		want += mix(i, zeroBlock())
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	var steps atomic.Int64
+	got, err := File(ctx, fd, size, func() {
+		if steps.Add(1) > 1000 {
+			cancel()
+		}
+	})
+	if err != nil || got != want {
+		t.Errorf("got %#x, %v, after %d steps", got, err, steps.Load())
 	}
 }
