@@ -128,6 +128,8 @@ func (s *sources) recover(ctx context.Context, err error) error {
 		return s.recoverDamage(ctx)
 	case refusal.Status == peer.Changing && fromOwner:
 		return failure.ErrChanging
+	case refusal.Status == peer.Denied && fromOwner:
+		return failure.New(unix.EACCES, "its owner, node %s, may not read it: run chmod u+r there", s.entry.Owner)
 	case refusal.Status == peer.Busy && s.stalled() < relayTime:
 		return nil
 	case !fromOwner:

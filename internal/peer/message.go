@@ -130,6 +130,8 @@ const (
 	Redirect
 	// Failed: the body says why.
 	Failed
+	// Denied: under --posix, the file's mode keeps its owner from reading it.
+	Denied
 )
 
 // headSize is the size of a Head.
@@ -157,7 +159,7 @@ func AppendText(b []byte, status Status, text string) []byte {
 func parseHead(b []byte) (Head, error) {
 	in := wire.NewReader(b)
 	h := Head{Status(in.Byte()), int64(in.Word()), in.Word()}
-	if h.Status < OK || h.Status > Failed || h.Length < 0 {
+	if h.Status < OK || h.Status > Denied || h.Length < 0 {
 		return h, wire.ErrMalformed
 	}
 	return h, in.Err()

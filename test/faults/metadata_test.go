@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -33,6 +34,39 @@ func TestAFileThatWasUnreadableForAWhileIsServedAgain(t *testing.T) {
 	for _, n := range []*harness.Node{b, a} {
 		run(n, `cat "$0"; stat -c %a "$0"`).Start().Prints("text\n644\n")
 	}
+}
+
+func TestUnderPosixAnUnreadableFileIsRefused(t *testing.T) {
+	t.Parallel()
+	asNobody := harness.AsNobody(t)
+	dyad := harness.PublicTree(t) + "/bin/dyad"
+	g := harness.New(t, harness.Options{Configure: func(n *harness.Node) { n.Prefix = asNobody }})
+	harness.Command(t, "chown", "-R", fmt.Sprint(harness.Nobody), g.Dir).OK()
+	a, b := g.Nodes[0], g.Nodes[1]
+	run := func(n *harness.Node, script string) *harness.Cmd {
+		return n.Command(dyad, "run", "--", "sh", "-c", `cd "$0"; `+script, n.Producer).With("DYAD_TIMEOUT=20", "LC_ALL=C")
+	}
+	for _, n := range g.Nodes {
+		n.Command(dyad, "start", "--posix", n.Producer).OK()
+	}
+	run(a, `echo text > old; chmod 200 old; umask 577; echo text > new`).Run()
+	for _, c := range []struct {
+		node       *harness.Node
+		name, want string
+	}{{a, "old", "Permission denied"}, {a, "new", "Permission denied"}, {b, "old", "Permission denied"}} {
+		if said := run(c.node, "cat "+c.name+" 2>&1; true").OK(); !strings.Contains(said, c.want) {
+			t.Errorf("cat %s in %s said %q, want %q", c.name, c.node.Producer, said, c.want)
+		}
+	}
+	run(a, `chmod 644 old new`).OK()
+	run(b, `cat old new`).Start().Prints("text\ntext\n")
+}
+
+func TestPublishingLeavesTheAccessTime(t *testing.T) {
+	t.Parallel()
+	n := harness.New(t, harness.Options{}).Nodes[0]
+	n.Start()
+	n.Command("dyad", "run", "--", "sh", "-ec", `echo text > "$0"; touch -d @1000 "$0"; stat -c %X "$0"`, n.Producer+"/f").Start().Prints("1000\n")
 }
 
 // coarseDisk covers a directory with ext4, whose small inodes keep times in whole seconds.

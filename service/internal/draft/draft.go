@@ -215,6 +215,9 @@ func (d *Draft) Mapped() bool { return d.mapped }
 // InProgress reports whether the file may yet be published without a new writer.
 func (d *Draft) InProgress() bool { return d.state != Unfinished && d.state != Unreadable }
 
+// IsUnreadable reports whether the file is complete, and waits for a chmod.
+func (d *Draft) IsUnreadable() bool { return d.state == Unreadable }
+
 // Held reports whether the file is complete but not published.
 func (d *Draft) Held() bool { return d.state.held() }
 

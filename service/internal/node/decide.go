@@ -40,7 +40,7 @@ func (c *Caller) decide(ctx context.Context, t target, q query, here *store.Loca
 		return found{}, &blocked{reason: here.Reason, polled: true}
 	case here.Presence == store.Writing,
 		here.Presence == store.Unfinished && q.refreshed && (!published || isNoNewer(e, r)):
-		if !c.willWait(t, q) || !published && r.Version == 0 && !c.awaitsAbsent(t, q) {
+		if !c.willWait(t, q) || !c.awaitsAbsent(t, q) && (!published && r.Version == 0 || t.IsUnreadable()) {
 			// The program gets the file as it is, as in an ordinary directory.
 			return found{}, nil
 		}

@@ -87,6 +87,9 @@ func (s *Server) recordedFile(f store.File, req *peer.Request, reply *dtl.Reply)
 		return sent
 	case !errors.Is(err, failure.ErrChanging) && !failure.IsAbsent(err) && !errors.Is(err, unix.ELOOP):
 		return failed(failure.Disk("read it there", err))
+	case r.Owned() && s.store.Posix && f.IsUnreadable():
+		// A file system would refuse, and nothing says that a chmod is to come.
+		return answer{status: peer.Denied}
 	case r.Owned():
 		return answer{status: peer.Changing}
 	}

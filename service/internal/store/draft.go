@@ -17,6 +17,8 @@ type Draft interface {
 	// Reason then says why.
 	InProgress() bool
 	Reason() string
+	// IsUnreadable reports whether the file is complete, and waits for a chmod.
+	IsUnreadable() bool
 	// WrittenBy reports whether a reader would be waiting for itself.
 	WrittenBy(Reader) bool
 	// Removed ends the draft, whose file has gone.
@@ -98,6 +100,14 @@ func (f File) BeingWritten() bool {
 	l := f.Lock()
 	defer l.Unlock()
 	return l.beingWritten()
+}
+
+// IsUnreadable reports whether the file is complete, and waits for a chmod.
+func (f File) IsUnreadable() bool {
+	l := f.Lock()
+	defer l.Unlock()
+	d := l.Draft()
+	return d != nil && d.IsUnreadable()
 }
 
 // MarkEdited lets a file that a consumer is about to write stand until a newer

@@ -130,7 +130,11 @@ func (x *execution) closeFile() {
 func (x *execution) probe() draft.Event {
 	x.closeFile()
 	event := draft.Event{Kind: draft.Probed}
-	fd, err := disk.Open(x.l.Path, disk.ReadOnly)
+	// Summing a file must not undo an access time that its writer has set.
+	fd, err := disk.Open(x.l.Path, disk.ReadOnly|unix.O_NOATIME)
+	if errors.Is(err, unix.EPERM) { // only the file's owner may ask for that
+		fd, err = disk.Open(x.l.Path, disk.ReadOnly)
+	}
 	var sample disk.Sample
 	if err == nil {
 		sample, err = disk.Probe(fd)
