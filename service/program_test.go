@@ -132,12 +132,13 @@ func exchange(conn *net.UnixConn, req local.Request) (r reply, err error) {
 		if err := r.readFrame(conn); err != nil {
 			return r, err
 		}
-		if r.Kind == local.Data && req.Op == local.OpRead {
-			r.data = r.data[:r.Value]
-		}
-		if r.Kind == local.Data {
+		switch r.Kind {
+		case local.Data:
+			if req.Op == local.OpRead {
+				r.data = r.data[:r.Value]
+			}
 			r.data = append(r.data, r.Payload...)
-		} else if r.Kind == local.Notice {
+		case local.Notice:
 			r.notices += string(r.Payload) + "\n"
 		}
 	}

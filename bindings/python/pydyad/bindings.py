@@ -270,7 +270,7 @@ class Dyad:
                 names.update(on_disk)
             except OSError as error:
                 found = 0
-                if not (inode and tries_left or kinds and error.errno == errno.ENOENT):
+                if not ((inode and tries_left) or (kinds and error.errno == errno.ENOENT)):
                     self._require_directory(path, error)
             # Otherwise a rename has put another directory there meanwhile.
             if inode in (0, found):
