@@ -59,6 +59,7 @@ int dyad_stub_call_at(struct dyad_stub *stub, struct dyad_call *call, int dirfd,
     struct resolution resolution = {stub, call, false};
     struct dyad_link_check links = {check_link, &resolution};
     if (dyad_path_wants_directory(path)) call->flags |= DYAD_FLAG_DIRECTORY;
+    if (follow) call->flags |= DYAD_FLAG_FOLLOWS;
     if (call->error && call->error_capacity) call->error[0] = 0;
 
     size_t last_obstacle = 0;

@@ -63,6 +63,7 @@ enum dyad_request_flag {
     DYAD_FLAG_APPEND = 8192,
     DYAD_FLAG_COPIES = 16384,
     DYAD_FLAG_DRY_RUN = 32768,
+    DYAD_FLAG_FOLLOWS = 65536,
 };
 
 enum dyad_reply_kind {

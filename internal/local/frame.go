@@ -90,6 +90,7 @@ const (
 	Append
 	Copies
 	DryRun
+	Follows
 )
 
 // Has reports whether any of the given flags is set.

@@ -69,6 +69,14 @@ func (m *Mirror) IsDir(name string) bool {
 	return r != nil && !r.removed || m.view.dir(name) != nil
 }
 
+// IsBehindFile reports whether a file or a link is published on the way to a name.
+func (m *Mirror) IsBehindFile(name string) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	_, missing := m.view.find(name)
+	return missing == unix.ENOTDIR
+}
+
 // LookupDir returns the entry that published a directory.
 func (m *Mirror) LookupDir(name string) (Entry, bool) {
 	m.mu.RLock()

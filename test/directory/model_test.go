@@ -80,6 +80,16 @@ func TestRandomOperationsAgreeWithAPlainDirectory(t *testing.T) {
 	})
 }
 
+// In these rounds a rename puts a link on a path that a program has just resolved.
+func TestRoundsThatOnceDisagreed(t *testing.T) {
+	c := newComparison(t, harness.Embedded)
+	for seed, length := range map[uint64]int{1026: 150, 1505: 80} {
+		if tr := (&trial{comparison: c, dir: ".", patience: harness.Patience}); !tr.round(seed, length) {
+			t.Fatalf("seed %d:\n%s", seed, tr.report())
+		}
+	}
+}
+
 func newComparison(t *testing.T, catalog harness.Catalog) *comparison {
 	program := compileActor(t)
 	c := &comparison{t: t, Group: harness.Start(t, harness.Options{Catalog: catalog, Nodes: 3, Flags: []string{"--posix"}})}

@@ -28,7 +28,7 @@ func (c *Caller) decide(ctx context.Context, t target, q query, here *store.Loca
 		return found{}, errUnconfirmed
 	case isDir && c.isStale(t) && t.ClearStaleDir():
 		return found{}, failure.ErrOutdated
-	case isDir && !c.space.IsDir(t.Name):
+	case isDir && !c.space.IsDir(t.Name), here.Presence == store.Special && !isDir:
 		// A link may have come onto the path since the program resolved it.
 		return c.decideAbove(ctx, t, q)
 	case here.Presence == store.Special || here.Presence == store.Own && here.HasDraft:

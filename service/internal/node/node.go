@@ -81,6 +81,8 @@ type Caller struct {
 	// Stamp and Opening are those of writers.Program, for the present call.
 	Stamp   uint64
 	Opening []uint64
+	// Follows says that the present call would follow a link at the end of its path.
+	Follows bool
 	// toldOfPosix says that it has had the line about removals that stay local.
 	toldOfPosix bool
 

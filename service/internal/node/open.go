@@ -184,7 +184,7 @@ func (c *Caller) meetsPublished(t target) bool {
 		return false
 	}
 	stamp, _ := disk.Lstat(t.Parent().Path)
-	return !stamp.IsDir()
+	return !stamp.IsDir() || c.space.IsBehindFile(t.Name)
 }
 
 // clearForCreate readies the path of a name that the program is to create.

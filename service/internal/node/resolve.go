@@ -92,6 +92,8 @@ func (c *Caller) resolve(ctx context.Context, t target, q query) (f found, err e
 	if !began.IsZero() {
 		c.supplier.note(f.entry, time.Since(began))
 	}
+	// The program saw no link there, so another node's rename has just brought it.
+	f.linked = f.linked || c.Follows && f.Stamp.IsLink()
 	return f, err
 }
 

@@ -37,6 +37,7 @@ func (s *session) dispatch(ctx context.Context, req *local.Request, res *result)
 			c.Opening = append(c.Opening, binary.LittleEndian.Uint64(rest))
 		}
 	}
+	c.Follows = req.Flags.Has(local.Follows) && (req.Op == local.OpOpen || req.Op == local.OpStat || req.Op == local.OpSetAttributes)
 	switch req.Op {
 	case local.OpOpen:
 		res.Outcome, err = c.Open(ctx, req.Path, req.Flags)
