@@ -71,6 +71,7 @@ int dyad_stub_call_at(struct dyad_stub *stub, struct dyad_call *call, int dirfd,
         if (error == DYAD_PATH_CHANGED) continue;
         if (!dyad_stub_roles(stub, resolved)) return error;
         call->path = resolved;
+        call->cut_short = error;
         if (!error) {
             error = dyad_stub_call(stub, call);
             if (error || !(call->outcome & DYAD_OUTCOME_AGAIN)) return error;

@@ -36,14 +36,15 @@ static int decline(struct dyad_call *call) {
 }
 
 /* Brings the links and directories on the way to a name up to date. ENOENT may
- * mean only that the name itself is absent. An unmanaged one leaves `resolved` empty. */
+ * mean only that the name itself is absent. One that is unmanaged, or that cannot be
+ * reached, leaves `resolved` empty. */
 static int look_up(struct dyad_stub *stub, struct dyad_call *call, int dirfd, const char *path,
                           bool follow, char resolved[DYAD_PATH_MAX]) {
     struct dyad_call stat = {.op = DYAD_OP_STAT, .flags = DYAD_FLAG_NO_WAIT, .placeholder = -1,
                              .error = call->error, .error_capacity = call->error_capacity};
     int error = dyad_stub_call_at(stub, &stat, dirfd, path, follow, resolved);
     if (stat.placeholder >= 0) SYS(close, stat.placeholder);
-    if (!stat.path) resolved[0] = 0;
+    if (!stat.path || stat.cut_short) resolved[0] = 0;
     return stat.path || error == ELOOP ? error : 0;
 }
 

@@ -103,6 +103,8 @@ struct dyad_call {
     int64_t value;
     size_t answer_length;
     int placeholder; /* with DYAD_OUTCOME_PLACEHOLDER, a descriptor for the caller to close */
+    /* From dyad_stub_call_at: `path` is only as far as the resolution came. */
+    bool cut_short;
 };
 
 /* Sends a request and waits for its end, connecting, starting a service inside

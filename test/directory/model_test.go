@@ -80,10 +80,11 @@ func TestRandomOperationsAgreeWithAPlainDirectory(t *testing.T) {
 	})
 }
 
-// In these rounds a rename puts a link on a path that a program has just resolved.
+// In 1026 and 1505, a rename puts a link on a path that a program has just
+// resolved. In 1191, both paths of a rename are wrong.
 func TestRoundsThatOnceDisagreed(t *testing.T) {
 	c := newComparison(t, harness.Embedded)
-	for seed, length := range map[uint64]int{1026: 150, 1505: 80} {
+	for seed, length := range map[uint64]int{1026: 150, 1191: 210, 1505: 80} {
 		if tr := (&trial{comparison: c, dir: ".", patience: harness.Patience}); !tr.round(seed, length) {
 			t.Fatalf("seed %d:\n%s", seed, tr.report())
 		}
