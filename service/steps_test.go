@@ -117,7 +117,7 @@ func (s *script) programChange(p *program, verb, path string, args []string) (er
 	case "puts":
 		_, err = p.files[path].Write(s.content(args[1]))
 	case "extends":
-		return p.files[path].Truncate(int64(s.number(args[1])))
+		return extend(p.files[path], int64(s.number(args[1])))
 	case "closes":
 		return p.close(path, 0)
 	case "abandons":
@@ -305,4 +305,19 @@ func (s *script) groupStep(verb string, args []string) (string, error) {
 		return done, err
 	}
 	return "", errors.New("unknown verb")
+}
+
+// extend adds zeros. In a huge file it writes one of them to each of many blocks,
+// since a checksum passes over a hole in no time.
+func extend(file *os.File, size int64) error {
+	const slowPart = 32 << 30
+	old, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	err = file.Truncate(size)
+	for at := old.Size(); err == nil && size > slowPart && at < slowPart; at += 1 << 20 {
+		_, err = file.WriteAt([]byte{0}, at)
+	}
+	return err
 }
