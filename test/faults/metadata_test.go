@@ -12,19 +12,24 @@ import (
 	"dyad/test/harness"
 )
 
-// Root can read a file of any mode, so the services here run as another user.
-func TestAFileThatWasUnreadableForAWhileIsServedAgain(t *testing.T) {
-	t.Parallel()
+// startAsNobody starts two nodes as another user, since root can read a file of
+// any mode. It returns them, and a dyad command that this user can run.
+func startAsNobody(t *testing.T, flags ...string) (a, b *harness.Node, dyad string) {
 	asNobody := harness.AsNobody(t)
-	dyad := harness.PublicTree(t) + "/bin/dyad"
+	dyad = harness.PublicTree(t) + "/bin/dyad"
 	g := harness.New(t, harness.Options{Configure: func(n *harness.Node) { n.Prefix = asNobody }})
 	harness.Command(t, "chown", "-R", fmt.Sprint(harness.Nobody), g.Dir).OK()
-	a, b := g.Nodes[0], g.Nodes[1]
+	for _, n := range g.Nodes {
+		n.Command(append([]string{dyad, "start", n.Producer}, flags...)...).OK()
+	}
+	return g.Nodes[0], g.Nodes[1], dyad
+}
+
+func TestAFileThatWasUnreadableForAWhileIsServedAgain(t *testing.T) {
+	t.Parallel()
+	a, b, dyad := startAsNobody(t)
 	run := func(n *harness.Node, script string) *harness.Cmd {
 		return n.Command(dyad, "run", "--", "sh", "-ec", script, n.Producer+"/f").With("DYAD_TIMEOUT=10")
-	}
-	for _, n := range g.Nodes {
-		n.Command(dyad, "start", n.Producer).OK()
 	}
 	run(a, `echo text > "$0"`).OK()
 	// This may report that the service cannot read the file, but the mode must change.
@@ -38,16 +43,9 @@ func TestAFileThatWasUnreadableForAWhileIsServedAgain(t *testing.T) {
 
 func TestUnderPosixAnUnreadableFileIsRefused(t *testing.T) {
 	t.Parallel()
-	asNobody := harness.AsNobody(t)
-	dyad := harness.PublicTree(t) + "/bin/dyad"
-	g := harness.New(t, harness.Options{Configure: func(n *harness.Node) { n.Prefix = asNobody }})
-	harness.Command(t, "chown", "-R", fmt.Sprint(harness.Nobody), g.Dir).OK()
-	a, b := g.Nodes[0], g.Nodes[1]
+	a, b, dyad := startAsNobody(t, "--posix")
 	run := func(n *harness.Node, script string) *harness.Cmd {
 		return n.Command(dyad, "run", "--", "sh", "-c", `cd "$0"; `+script, n.Producer).With("DYAD_TIMEOUT=20", "LC_ALL=C")
-	}
-	for _, n := range g.Nodes {
-		n.Command(dyad, "start", "--posix", n.Producer).OK()
 	}
 	run(a, `echo text > old; chmod 200 old; umask 577; echo text > new`).Run()
 	for _, c := range []struct {
