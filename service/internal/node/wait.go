@@ -19,8 +19,10 @@ import (
 )
 
 const (
-	// announceAfter spares a quick hand-off the word that it is waiting.
+	// announceAfter spares a quick hand-off the word that it is waiting. Among
+	// manyWaiters, a wait is announced, and so parked, at once.
 	announceAfter = 20 * time.Millisecond
+	manyWaiters   = 512
 	noticeAfter   = 30 * time.Second
 	// busyGrace is how long a call that does not wait puts up with a file
 	// that is being changed, since its next version is often just behind.
@@ -150,7 +152,10 @@ func (w *wait) prepare(ctx context.Context, why *blocked) error {
 	if why.polled {
 		pause = w.polls.Next()
 	}
-	for _, due := range [...]time.Duration{announceAfter - waited, noticeAfter - waited, left} {
+	if !w.announced && waited < announceAfter {
+		pause = min(pause, announceAfter-waited)
+	}
+	for _, due := range [...]time.Duration{noticeAfter - waited, left} {
 		if due > 0 {
 			pause = min(pause, due)
 		}
@@ -187,7 +192,7 @@ func (w *wait) tell(why *blocked, waited time.Duration) error {
 	if w.pending.Swap(&local.Pending{Path: w.file.Path, PID: w.pid, Since: w.began, Reason: why.reason}) == nil {
 		w.node.waits.Store(w, nil)
 	}
-	if !w.announced && waited >= announceAfter {
+	if !w.announced && (waited >= announceAfter || w.node.store.Metrics.Waiters.Load() > manyWaiters) {
 		w.announced = true
 		if err := w.conn.Waiting(); err != nil {
 			return err

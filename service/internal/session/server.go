@@ -28,8 +28,11 @@ import (
 const (
 	// maxSessions bounds the connections of programs, and so the waiters.
 	maxSessions = 32768
-	// A publish may end thousands of waits. They are resumed maxResuming at a time.
-	maxResuming = 64
+	// Thousands of requests at once would queue for the same locks, each on a deep
+	// stack. So waits that end, and the first request of each connection past a
+	// crowd of them, go on maxTurns at a time.
+	maxTurns = 64
+	crowd    = 1024
 )
 
 // Group is what the requests that concern no file ask of the service.
@@ -63,7 +66,7 @@ type Server struct {
 	socket   disk.Stamp
 	poller   *socket.Poller
 	sessions atomic.Int64
-	resuming chan struct{}
+	turns    chan struct{}
 	// lastID starts at random, so that the ids of two nodes differ.
 	lastID atomic.Uint64
 }
@@ -71,7 +74,7 @@ type Server struct {
 // Listen replaces the socket in one step: programs take a missing one to mean
 // that there is no service to wait for.
 func Listen(config Config) (s *Server, err error) {
-	s = &Server{Config: config, resuming: make(chan struct{}, maxResuming)}
+	s = &Server{Config: config, turns: make(chan struct{}, maxTurns)}
 	// An id stays exact in JSON, which many read as a float.
 	s.lastID.Store(rand.Uint64N(1 << 52))
 	fresh := s.Socket + ".new"
@@ -139,7 +142,7 @@ func (s *Server) accept() {
 		if s.sessions.Add(1) > limit {
 			session.refusal = failure.New(unix.EAGAIN, "the service has its limit of %d connections: run fewer programs at once", limit)
 		}
-		if !s.Background.Go(session.run) {
+		if !s.Background.Go(session.start) {
 			session.close()
 		}
 	}

@@ -19,8 +19,8 @@ import (
 const (
 	// sessionBuffer holds a usual request; a waiter keeps no more than this.
 	sessionBuffer = 512
-	// resumeTime is how long a resumed request counts against maxResuming.
-	resumeTime = 100 * time.Millisecond
+	// turnTime is the longest that a session holds one of the maxTurns.
+	turnTime = 100 * time.Millisecond
 	// overdueTime is how long a call may outlast its context before it is taken
 	// to be stuck in the kernel, as on a file system that hangs.
 	overdueTime = 150 * time.Millisecond
@@ -40,8 +40,8 @@ type session struct {
 	// ctx is the context of the request being served, until end is called.
 	ctx context.Context
 	end func()
-	// resumed runs while a request that was parked counts against maxResuming.
-	resumed *time.Timer
+	// turn runs while the session holds one of the maxTurns.
+	turn *time.Timer
 
 	// sending guards the connection and these fields against answerOverdue.
 	sending sync.Mutex
@@ -49,6 +49,13 @@ type session struct {
 	// unanswered is the context of the request that is owed its DONE frame.
 	unanswered context.Context
 	cutOff     bool
+}
+
+func (s *session) start() {
+	if s.server.sessions.Load() > crowd {
+		s.takeTurn(s.server.Background.Context())
+	}
+	s.run()
 }
 
 func (s *session) run() {
@@ -62,12 +69,13 @@ func (s *session) run() {
 			}
 			break
 		}
-		if s.ctx == nil {
+		wasParked := s.ctx != nil
+		if !wasParked {
 			s.begin(service, &req)
 		}
 		err = s.answer(&req)
-		s.stopResuming()
 		if errors.Is(err, node.ErrParked) {
+			s.endTurn()
 			if s.server.Background.Go(s.park) {
 				return
 			}
@@ -77,7 +85,15 @@ func (s *session) run() {
 		if err != nil || s.caller == nil {
 			break
 		}
+		if req.Op != local.OpHello {
+			s.endTurn()
+		}
 		s.consume(size)
+		// Thousands may be answered before their programs get to run, and each
+		// would hold a deep stack until then.
+		if wasParked && s.server.Background.Go(s.run) {
+			return
+		}
 	}
 	s.close()
 }
@@ -139,25 +155,29 @@ func (s *session) park() {
 		s.close()
 		return
 	}
-	resuming := s.server.resuming
-	select {
-	case resuming <- struct{}{}:
-		s.resumed = time.AfterFunc(resumeTime, func() { <-resuming })
-	case <-s.ctx.Done():
-	}
+	s.takeTurn(s.ctx)
 	s.run()
 }
 
-func (s *session) stopResuming() {
-	if s.resumed != nil && s.resumed.Stop() {
-		<-s.server.resuming
+func (s *session) takeTurn(ctx context.Context) {
+	turns := s.server.turns
+	select {
+	case turns <- struct{}{}:
+		s.turn = time.AfterFunc(turnTime, func() { <-turns })
+	case <-ctx.Done():
 	}
-	s.resumed = nil
+}
+
+func (s *session) endTurn() {
+	if s.turn != nil && s.turn.Stop() {
+		<-s.server.turns
+	}
+	s.turn = nil
 }
 
 func (s *session) close() {
-	s.stopResuming()
 	s.finish()
+	s.endTurn()
 	s.sending.Lock()
 	s.unanswered = nil
 	s.conn.Close()
