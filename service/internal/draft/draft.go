@@ -124,6 +124,8 @@ type Draft struct {
 	// rewritten says that a writer has replaced those bytes since.
 	broken    Stamp
 	rewritten bool
+	// brokenBy is the reason for which it was last left Unfinished.
+	brokenBy string
 	// culprits are those who have left it broken since it was last truncated.
 	culprits []culprit
 	// reason says why the file is not published, in the states that need help.

@@ -3,6 +3,7 @@ package draft
 // This file decides what becomes of a file once a writer is done with it.
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -111,7 +112,7 @@ func (d *Draft) cannotRead(e *Event) {
 		}
 		d.setTimer(longestPause)
 	case d.isBroken(e.File):
-		d.abandon(e.File, "its writer did not finish it")
+		d.leaveBroken(e.File)
 	default:
 		d.hold(Unreadable, e.File)
 		d.reason = e.Err.Error()
@@ -126,7 +127,7 @@ func (d *Draft) isBroken(f File) bool { return d.state == Spoiled || f.is(d.brok
 func (d *Draft) decide(f File) {
 	switch {
 	case d.isBroken(f):
-		d.abandon(f, "its writer did not finish it")
+		d.leaveBroken(f)
 	case f.Unchanged && !d.mustSum():
 		d.published()
 	case d.task.Holds:
@@ -239,6 +240,11 @@ func (d *Draft) setBroken(f File) {
 	}
 }
 
+// leaveBroken abandons a file for the failure that broke it earlier.
+func (d *Draft) leaveBroken(f File) {
+	d.abandon(f, cmp.Or(d.brokenBy, "its writer did not finish it"))
+}
+
 // abandon leaves a file that has no writer unfinished, if it was changed.
 func (d *Draft) abandon(f File, reason string) {
 	if f.Type == Absent || f.Matches && !d.mapped && !d.coarse {
@@ -250,7 +256,7 @@ func (d *Draft) abandon(f File, reason string) {
 	if d.state != Spoiled {
 		d.reason = reason
 	}
-	d.state, d.complete, d.truncated = Unfinished, Stamp{}, false
+	d.state, d.complete, d.truncated, d.brokenBy = Unfinished, Stamp{}, false, d.reason
 	d.setBroken(f)
 	if d.OpenWriters() > 0 {
 		// One that has yet to open it may still write it for the task.

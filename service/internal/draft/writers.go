@@ -55,7 +55,7 @@ func (d *Draft) openFailed(e *Event) {
 	case d.state == Closing:
 		d.check()
 	case d.state == Spoiled || d.broken != Stamp{} && !e.File.is(d.complete):
-		d.abandon(e.File, "its writer did not finish it")
+		d.leaveBroken(e.File)
 	case d.complete != Stamp{}:
 		d.check()
 	default:
