@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -147,19 +148,45 @@ func (c *Client) listPublished(ctx context.Context, dir string, flags local.Flag
 	return l, local.EachListed(records, func(kind byte, name string) { l.kinds[name] = kind })
 }
 
-// readDisk also reports whether a rename has taken the directory from its path.
-func (l *listing) readDisk() (entries []fs.DirEntry, moved bool, err error) {
-	dir, err := os.OpenFile(l.path, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+// readDisk also returns the directory's inode, or 0 if it cannot be opened.
+func readDisk(path string) (entries []fs.DirEntry, inode uint64, err error) {
+	dir, err := os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECTORY, 0)
 	if err != nil {
-		return nil, l.inode != 0 && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)), err
+		return nil, 0, err
 	}
 	defer dir.Close()
 	info, err := dir.Stat()
 	if err != nil {
-		return nil, false, err
+		return nil, 0, err
 	}
 	entries, err = dir.ReadDir(0)
-	return entries, l.inode != 0 && l.inode != info.Sys().(*syscall.Stat_t).Ino, err
+	return entries, info.Sys().(*syscall.Stat_t).Ino, err
+}
+
+// listBoth returns the service's listing and the disk's, of one directory: a
+// rename may put another in its place between the two.
+func (c *Client) listBoth(ctx context.Context, dir string) (l listing, onDisk []fs.DirEntry, err error) {
+	const maxTries = 20
+	seen := map[[2]uint64]bool{}
+	for range maxTries {
+		if l, err = c.listPublished(ctx, dir, 0); err != nil {
+			return l, nil, err
+		}
+		var inode uint64
+		if onDisk, inode, err = readDisk(l.path); l.inode == 0 || l.inode == inode {
+			seen = nil
+			break
+		}
+		seen[[2]uint64{l.inode, inode}] = true
+	}
+	switch {
+	// A difference that never changes is no rename: the service has other storage.
+	case len(seen) > 1:
+		return l, nil, fmt.Errorf("it keeps being renamed: %w", syscall.ESTALE)
+	case errors.Is(err, fs.ErrNotExist):
+		err = c.checkDirectory(ctx, dir)
+	}
+	return l, onDisk, err
 }
 
 // checkDirectory tells an empty directory from an absent one, which LIST does not.
@@ -171,18 +198,10 @@ func (c *Client) checkDirectory(ctx context.Context, dir string) error {
 	return err
 }
 
-func (c *Client) listTypes(ctx context.Context, dir string) (_ map[string]fs.FileMode, err error) {
-	const maxTries = 20
-	var l listing
-	var onDisk []fs.DirEntry
-	for tries, moved := 0, true; moved && tries < maxTries; tries++ {
-		if l, err = c.listPublished(ctx, dir, 0); err != nil {
-			return nil, err
-		}
-		onDisk, moved, err = l.readDisk()
-	}
-	if errors.Is(err, fs.ErrNotExist) {
-		err = c.checkDirectory(ctx, dir)
+func (c *Client) listTypes(ctx context.Context, dir string) (map[string]fs.FileMode, error) {
+	l, onDisk, err := c.listBoth(ctx, dir)
+	if err != nil {
+		return nil, err
 	}
 	types := map[string]fs.FileMode{}
 	for _, here := range onDisk {
@@ -195,7 +214,7 @@ func (c *Client) listTypes(ctx context.Context, dir string) (_ map[string]fs.Fil
 			delete(types, name)
 		}
 	}
-	return types, err
+	return types, nil
 }
 
 type entry struct {

@@ -182,3 +182,25 @@ func TestOneNodeWinsAClaim(t *testing.T) {
 		}
 	}
 }
+
+func TestAListingIsOfOneDirectoryOrAnError(t *testing.T) {
+	eachRules(t, func(t *testing.T, _ *harness.Group, a, _ *client.Client) {
+		ctx := t.Context()
+		check(t, errors.Join(a.MkdirAll(ctx, "d/of-d", 0o755), a.MkdirAll(ctx, "e/of-e", 0o755)))
+		swapped := make(chan error, 1)
+		go func() {
+			var err error
+			for i := 0; i < 200 && err == nil; i++ {
+				err = errors.Join(a.Rename(ctx, "d", "x"), a.Rename(ctx, "e", "d"), a.Rename(ctx, "x", "e"))
+			}
+			swapped <- err
+		}()
+		for len(swapped) == 0 {
+			entries, err := a.List(ctx, "d")
+			if err == nil && len(entries) != 1 || err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ESTALE) {
+				t.Errorf("got %v, %v", entries, err)
+			}
+		}
+		check(t, <-swapped)
+	})
+}

@@ -262,24 +262,36 @@ class Dyad:
         """Return the sorted names in a directory, here or published, by default the top one."""
         if path is None:
             path = self.cons_path or self.prod_path or "."
-        for tries_left in reversed(range(_LIST_TRIES)):
-            kinds, directory, inode = self._list_published(path)
-            names = set(kinds)
-            try:
-                on_disk, found = _read_directory(directory)
-                names.update(on_disk)
-            except OSError as error:
-                found = 0
-                if not ((inode and tries_left) or (kinds and error.errno == errno.ENOENT)):
-                    self._require_directory(path, error)
-            # Otherwise a rename has put another directory there meanwhile.
-            if inode in (0, found):
-                break
+        kinds, on_disk = self._list_both(path)
         return sorted(
             os.fsdecode(name)
-            for name in names
+            for name in {*kinds, *on_disk}
             if kinds.get(name) != _HIDDEN and not name.startswith(_TEMPORARY_PREFIX)
         )
+
+    def _list_both(self, path: AnyPath) -> tuple[dict[bytes, int], list[bytes]]:
+        """Return the service's listing and the disk's, of one directory.
+
+        A rename may put another in its place between the two.
+        """
+        seen = set()
+        for _ in range(_LIST_TRIES):
+            kinds, directory, inode = self._list_published(path)
+            failure = None
+            try:
+                on_disk, found = _read_directory(directory)
+            except OSError as error:
+                on_disk, found, failure = [], 0, error
+            if inode in (0, found):
+                break
+            seen.add((inode, found))
+        else:
+            # A difference that never changes is no rename: the service has other storage.
+            if len(seen) > 1:
+                raise error_for(errno.ESTALE, f"{os.fsdecode(path)}: it keeps being renamed")
+        if failure and not (kinds and failure.errno == errno.ENOENT):
+            self._require_directory(path, failure)
+        return kinds, on_disk
 
     def _list_published(self, path: AnyPath) -> tuple[dict[bytes, int], bytes, int]:
         """Return the type of each name, and the path and inode of the directory on disk."""

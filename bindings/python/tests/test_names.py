@@ -180,3 +180,25 @@ def test_clean(both):
     assert (a.listdir(), b.listdir()) == ([], ["mine"])
     with pytest.raises(pydyad.DyadError, match="not in a managed directory"):
         a.clean(a.prod_path.parent)
+
+
+@pytest.mark.parametrize("swaps", [1, 1000])
+def test_a_listing_is_of_one_directory_or_an_error(both, monkeypatch, swaps):
+    for name in "de":
+        both.a.mkdir(name)
+        both.a.mkdir(f"{name}/of-{name}")
+    read, left = pydyad.bindings._read_directory, iter(range(swaps))
+
+    def read_after_a_swap(path):
+        if next(left, None) is not None:
+            for old, new in ("dx", "ed", "xe"):
+                both.a.rename(old, new)
+        return read(path)
+
+    monkeypatch.setattr(pydyad.bindings, "_read_directory", read_after_a_swap)
+    if swaps == 1:
+        assert both.a.listdir("d") == ["of-e"]
+        return
+    with pytest.raises(OSError, match="keeps being renamed") as raised:
+        both.a.listdir("d")
+    assert raised.value.errno == errno.ESTALE
