@@ -40,13 +40,15 @@ var (
 	ErrStopped       = New(unix.ESHUTDOWN, "the service was stopped: start it again with `dyad start`")
 )
 
-// These two never reach a program.
+// These never reach a program.
 var (
 	// ErrOutdated means that the catalog or the local file changed during a
 	// step, so that the call must look at the name again.
 	ErrOutdated = errors.New("the name has changed")
 	// ErrChanging means that the file's owner is rewriting it.
 	ErrChanging = errors.New("the file is being changed")
+	// ErrGaveUp means that the program no longer waits for the answer.
+	ErrGaveUp = errors.New("the program hung up")
 )
 
 // New formats the line as fmt.Errorf does, and keeps what %w names as its cause.

@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 
+	"dyad/internal/failure"
 	"dyad/internal/local"
 	"dyad/internal/mirror"
 	"dyad/internal/peer"
@@ -36,6 +37,8 @@ func (c *Caller) SetAttributes(ctx context.Context, path string, mode, mtime int
 			return local.Declined, nil
 		case mode == local.SetsNothing:
 			return 0, nil
+		case c.conn.GaveUp():
+			return 0, failure.ErrGaveUp
 		}
 		ask := c.fetch.Request(ctx, peer.SetAttributes, e)
 		ask.Flags, ask.Offset, ask.Length = req.Flags, req.Offset, req.Length

@@ -164,7 +164,16 @@ func (c *Caller) request(ctx context.Context, e mirror.Entry, token uint64, ends
 			}
 		}
 	}
-	return ends[0].Dir.Request(ctx, e, token)
+	return ends[0].Dir.Request(ctx, e, token, c.conn.GaveUp)
+}
+
+// AwaitChanges goes before a call that looks at or changes a path. A program that
+// was killed, or has timed out, may have left a change of it with the log.
+func (c *Caller) AwaitChanges(ctx context.Context, path string) error {
+	if t, managed := c.target(path); managed {
+		return c.space.AwaitRequests(ctx, t.Name)
+	}
+	return nil
 }
 
 // Reserve readies a name for a link that the program is about to make. With

@@ -64,22 +64,30 @@ func (c *Caller) removeFile(ctx context.Context, t target, s *sight, token uint6
 	}
 	// The log's entry takes off each disk only what DYAD has put there.
 	removed := s.onlyHere || s.Record.State == ledger.Identical
+	gaveUp := c.conn.GaveUp
 	if removed {
+		if gaveUp() {
+			return failure.ErrGaveUp
+		}
+		gaveUp = never
 		if err := disk.Remove(t.Path); err != nil && !failure.IsAbsent(err) {
 			return failure.Plain(err)
 		} else if err := c.node.writers.Removed(t.Place, false, false); err != nil {
 			return err
 		}
 	}
-	err := c.removeForGroup(ctx, t, token)
+	err := c.removeForGroup(ctx, t, token, gaveUp)
 	if removed && errors.Is(err, unix.ENOENT) {
 		return nil
 	}
 	return err
 }
 
-func (c *Caller) removeForGroup(ctx context.Context, t target, token uint64) error {
-	err := t.Dir.Request(ctx, mirror.Entry{Name: t.Name, Item: mirror.Item{Kind: mirror.Remove}}, token)
+// never is for a removal that has begun on the disk, and is finished whatever becomes of its program.
+func never() bool { return false }
+
+func (c *Caller) removeForGroup(ctx context.Context, t target, token uint64, gaveUp func() bool) error {
+	err := t.Dir.Request(ctx, mirror.Entry{Name: t.Name, Item: mirror.Item{Kind: mirror.Remove}}, token, gaveUp)
 	if err == nil && c.atOrigin(t.Name).Exists() {
 		c.notice(t.Path + ": the origin, which is never written, has this name too, and its file shows again")
 	}
@@ -141,7 +149,7 @@ func (c *Caller) Removed(ctx context.Context, path string, flags local.Flags) er
 	switch {
 	case !stays || !t.Publishes || e.Owner == c.node.store.Node || e.Flags&mirror.FromOrigin != 0 || !t.IsGone():
 	case c.posix() && e.Kind != mirror.Dir:
-		if err := c.removeForGroup(ctx, t, 0); !errors.Is(err, unix.ENOENT) {
+		if err := c.removeForGroup(ctx, t, 0, never); !errors.Is(err, unix.ENOENT) {
 			return err
 		}
 	case c.space.Handled(t.Name) && e.Kind != mirror.Dir:

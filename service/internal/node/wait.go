@@ -29,14 +29,10 @@ const (
 	busyGrace = 2 * time.Second
 )
 
-var (
-	// ErrParked unwinds a call that faces a long wait, and has done nothing yet,
-	// so that it holds no deep stack. The door calls Sleep, repeats the call with
-	// the same context, and in the end calls EndWait.
-	ErrParked = errors.New("the call is parked")
-	// ErrGaveUp means that the program no longer waits for the answer.
-	ErrGaveUp = errors.New("the program hung up")
-)
+// ErrParked unwinds a call that faces a long wait, and has done nothing yet,
+// so that it holds no deep stack. The door calls Sleep, repeats the call with
+// the same context, and in the end calls EndWait.
+var ErrParked = errors.New("the call is parked")
 
 // blocked is an attempt's way of saying that the call must wait.
 type blocked struct {
@@ -178,7 +174,7 @@ func (w *wait) sleep(ctx context.Context) error {
 	case <-ctx.Done():
 	case <-w.hangUp:
 		if w.conn.GaveUp() {
-			return ErrGaveUp
+			return failure.ErrGaveUp
 		}
 	}
 	return nil

@@ -38,6 +38,9 @@ func (s *session) dispatch(ctx context.Context, req *local.Request, res *result)
 		}
 	}
 	c.Follows = req.Flags.Has(local.Follows) && (req.Op == local.OpOpen || req.Op == local.OpStat || req.Op == local.OpSetAttributes)
+	if err := awaitChanges(ctx, c, req); err != nil {
+		return err
+	}
 	switch req.Op {
 	case local.OpOpen:
 		res.Outcome, err = c.Open(ctx, req.Path, req.Flags)
@@ -105,6 +108,19 @@ func (s *session) dispatch(ctx context.Context, req *local.Request, res *result)
 		err = failure.New(unix.EPROTO, "unknown request %d", req.Op)
 	}
 	return err
+}
+
+// awaitChanges leaves out the reports of what a program has done, which must always be heard.
+func awaitChanges(ctx context.Context, c *node.Caller, req *local.Request) error {
+	switch req.Op {
+	case local.OpHold, local.OpRelease, local.OpChanged, local.OpRename, local.OpRemove:
+		return nil
+	case local.OpMove, local.OpLink:
+		if err := c.AwaitChanges(ctx, string(req.Rest)); err != nil {
+			return err
+		}
+	}
+	return c.AwaitChanges(ctx, req.Path)
 }
 
 func (s *session) hello(ctx context.Context, req *local.Request, res *result) error {

@@ -4,13 +4,13 @@ import (
 	"fmt"
 	"slices"
 
+	"dyad/internal/failure"
 	"dyad/internal/local"
 	"dyad/internal/request"
-	"dyad/service/internal/node"
 	"dyad/service/internal/store"
 )
 
-var errCutOff = fmt.Errorf("%w: it was told that its call had timed out", node.ErrGaveUp)
+var errCutOff = fmt.Errorf("%w: it was told that its call had timed out", failure.ErrGaveUp)
 
 // result is what a request's DONE frame carries.
 type result struct {
@@ -31,7 +31,7 @@ func (s *session) locked(done bool, write func() error) error {
 		s.unanswered = nil
 	}
 	if err := write(); err != nil {
-		return fmt.Errorf("%w: %w", node.ErrGaveUp, err)
+		return fmt.Errorf("%w: %w", failure.ErrGaveUp, err)
 	}
 	return nil
 }

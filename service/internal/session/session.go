@@ -225,7 +225,7 @@ func (s *session) consume(size int) {
 func (s *session) answer(req *local.Request) error {
 	var res result
 	err := s.dispatch(s.ctx, req, &res)
-	if errors.Is(err, node.ErrGaveUp) || errors.Is(err, node.ErrParked) {
+	if errors.Is(err, failure.ErrGaveUp) || errors.Is(err, node.ErrParked) {
 		return err
 	}
 	if s.caller != nil {

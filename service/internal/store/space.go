@@ -1,10 +1,8 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -57,7 +55,8 @@ type Space struct {
 	leases logLeases
 	turns  turns
 	// askedIn holds, by its version, the *Dir in which each request was made.
-	askedIn sync.Map
+	askedIn  sync.Map
+	requests requests
 	// inherited holds, by version, the names of the last run's Begin entries.
 	inherited sync.Map
 	// excluded are the directories in which Exclude has locked a rename's trees.
@@ -180,26 +179,6 @@ func (sp *Space) Commit(ctx context.Context, async bool) error {
 	err := sp.tellConcerned(ctx)
 	sp.outwaitLeases()
 	return err
-}
-
-// Request has the log decide on an entry that changes names, and returns once
-// every node acts on it. An entry with the token of an earlier one that was
-// accepted changes nothing.
-func (d *Dir) Request(ctx context.Context, e mirror.Entry, token uint64) error {
-	sp := d.Space
-	e.Sum = cmp.Or(token, rand.Uint64())
-	// A second round is for a catalog that has lost the entry.
-	for !sp.Accepted(e.Sum) {
-		e.Version = d.store.NewVersion(sp.Newest(e.Name))
-		sp.askedIn.Store(e.Version, d)
-		sp.Queue(e)
-		if err := sp.Commit(ctx, false); err != nil {
-			return err
-		} else if refusal := sp.Refusal(e.Version); refusal != 0 {
-			return failure.Plain(refusal)
-		}
-	}
-	return nil
 }
 
 // unanswered describes the error of a call to the catalog whose context has ended.
