@@ -39,7 +39,7 @@ func (s *script) programNames(p *program, verb, path string, args []string) erro
 	case "rmdirs":
 		return p.change(local.Request{Op: local.OpUnlink, Flags: local.Tree, Path: path}, then(func() error { return unix.Rmdir(path) }, local.OpRemove, local.Tree, path))
 	case "unlinks":
-		return p.change(local.Request{Op: local.OpUnlink, Path: path}, func() error { return p.remove(path) })
+		return p.change(local.Request{Op: local.OpUnlink, Path: path, Version: uint64(s.number(cmp.Or(args[1], "0")))}, func() error { return p.remove(path) })
 	case "moves":
 		flags := map[string]local.Flags{"exchange": local.Exchange, "no-replace": local.Exclusive}[args[2]]
 		token := uint64(s.number(cmp.Or(args[3], "0")))

@@ -41,7 +41,7 @@ const (
 	Move
 	// HardLink gives a file the further name Text.
 	HardLink
-	// Remove removes a file or a link, whoever owns it.
+	// Remove removes a file or a link, whoever owns it; with a Ref, only that version.
 	Remove
 	// RemoveDir removes an empty directory, whoever made it.
 	RemoveDir

@@ -122,6 +122,8 @@ func (v *view) check(e *Entry) unix.Errno {
 		return errnoIf(isFile || isDir || begun, unix.EEXIST)
 	case e.Kind == Remove && !isFile:
 		return cmp.Or(errnoIf(isDir, unix.EISDIR), errnoIf(!begun, unix.ENOENT))
+	case e.Kind == Remove && e.Ref != 0:
+		return errnoIf(v.entry(e.Name, at.file()).Version != e.Ref, unix.ESTALE)
 	case e.Kind == RemoveDir && !isDir:
 		return cmp.Or(errnoIf(isFile || begun, unix.ENOTDIR), unix.ENOENT)
 	case e.Kind == RemoveDir:

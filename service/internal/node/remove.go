@@ -39,6 +39,8 @@ func (c *Caller) Unlink(ctx context.Context, path string, flags local.Flags, tok
 		err = failure.ErrNotDir
 	case s.isDir && !flags.Has(local.Tree):
 		err = failure.Plain(unix.EISDIR)
+	case !c.posix() && t.Publishes && s.remote && t.IsGone() && s.entry.Flags&mirror.FromOrigin == 0 && c.space.Handled(t.Name):
+		err = c.removeHandled(ctx, t, s.entry.Version, token)
 	case !c.posix() || !t.Publishes:
 		if err = errDeclined; s.isDir {
 			t.ClearUnpublished()
@@ -51,6 +53,19 @@ func (c *Caller) Unlink(ctx context.Context, path string, flags local.Flags, tok
 		err = c.removeFile(ctx, t, &s, token)
 	}
 	return c.conclude(err, token)
+}
+
+// removeHandled is for another node's file that this one may remove, and has no copy
+// of. Only the token could tell a repeated call from the removal of an absent name.
+func (c *Caller) removeHandled(ctx context.Context, t target, version, token uint64) error {
+	if err := mayChange(t); err != nil {
+		return err
+	}
+	err := c.request(ctx, mirror.Entry{Name: t.Name, Ref: version, Item: mirror.Item{Kind: mirror.Remove}}, token, t)
+	if errors.Is(err, unix.ESTALE) { // a newer version has come, as if just after the removal
+		return nil
+	}
+	return err
 }
 
 func (c *Caller) removeFile(ctx context.Context, t target, s *sight, token uint64) error {
