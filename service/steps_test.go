@@ -134,6 +134,8 @@ func (s *script) programChange(p *program, verb, path string, args []string) (er
 		return p.rename(path, s.path(p.node, args[1]), 0)
 	case "exchanges":
 		return p.rename(path, s.path(p.node, args[1]), local.Exchange)
+	case "has-removed":
+		return p.tell(local.OpRemove, 0, path)
 	case "has-renamed":
 		return p.renamed(path, s.path(p.node, args[1]), 0)
 	case "links":

@@ -18,6 +18,7 @@ import (
 	"dyad/internal/ledger"
 	"dyad/internal/local"
 	"dyad/internal/mirror"
+	"dyad/service/internal/store"
 )
 
 var errAtOrigin = failure.New(unix.EROFS, "it lies at the origin, which is never written: remove it there once the group has stopped")
@@ -162,7 +163,9 @@ func (c *Caller) Removed(ctx context.Context, path string, flags local.Flags) er
 		e, stays = c.space.LookupDir(t.Name)
 	}
 	switch {
-	case !stays || !t.Publishes || e.Owner == c.node.store.Node || e.Flags&mirror.FromOrigin != 0 || !t.IsGone():
+	case !stays || !t.Publishes || e.Owner == c.node.store.Node || e.Flags&mirror.FromOrigin != 0:
+	case !t.IsGone() && t.Inspect(c.reader()).Presence != store.Copied:
+		// A program has made it again. A copy only means that a reader has come between.
 	case c.posix() && e.Kind != mirror.Dir:
 		if err := c.removeForGroup(ctx, t, 0, never); !errors.Is(err, unix.ENOENT) {
 			return err
