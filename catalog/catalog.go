@@ -7,6 +7,7 @@ package catalog
 import (
 	"context"
 	"errors"
+	"iter"
 )
 
 const (
@@ -85,4 +86,30 @@ type Catalog interface {
 // AppendReader is a Catalog that can do Append and then Read in one exchange.
 type AppendReader interface {
 	AppendAndRead(ctx context.Context, namespace string, batch []byte, from Cursor) (Page, error)
+}
+
+// Hosted is a Catalog in which one node, the leader, answers the others. On its
+// own it uses one fixed transport, and its logs keep every batch.
+type Hosted interface {
+	// Attach lets the Catalog use what a service has.
+	Attach(Host)
+	// Serve adds to reply the answer to a request that another node made with a Call.
+	Serve(ctx context.Context, request, reply []byte) ([]byte, error)
+}
+
+// Call takes a request to another node's Serve, and returns the reply.
+type Call func(ctx context.Context, request []byte) ([]byte, error)
+
+// Host is what a service offers its Catalog.
+type Host struct {
+	// Node is the name by which other nodes Connect to this one.
+	Node string
+	// Connect returns a Call over the transport that users chose.
+	Connect func(ctx context.Context, node string) (Call, error)
+	// Isolated reports whether this node, rather than one other, is cut off.
+	Isolated func(context.Context) bool
+	// Compact returns a snapshot: batches that mean the same as the whole log that
+	// it is given. A Cursor that lies before a snapshot's end is given the snapshot,
+	// in the same epoch, so its first batch must tell readers to start over.
+	Compact func(ctx context.Context, log iter.Seq[[]byte]) ([][]byte, error)
 }

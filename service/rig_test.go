@@ -193,6 +193,16 @@ type faultyCatalog struct {
 	node *rigNode
 }
 
+// Attach leaves the catalog on its own transport, which the switches for peers do not reach.
+func (c faultyCatalog) Attach(host catalog.Host) {
+	host.Connect = func(context.Context, string) (catalog.Call, error) { return nil, errors.ErrUnsupported }
+	c.Catalog.(catalog.Hosted).Attach(host)
+}
+
+func (c faultyCatalog) Serve(context.Context, []byte, []byte) ([]byte, error) {
+	return nil, errors.ErrUnsupported
+}
+
 func (c faultyCatalog) Append(ctx context.Context, namespace string, batch []byte) error {
 	if err := c.node.appends.pass(ctx); err != nil {
 		return err

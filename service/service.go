@@ -21,6 +21,7 @@ import (
 	"dyad/client/fetch"
 	"dyad/dtl"
 	"dyad/internal/local"
+	"dyad/internal/mirror"
 	"dyad/internal/peer"
 	"dyad/internal/settings"
 	"dyad/service/internal/background"
@@ -132,6 +133,9 @@ func (s *Service) wire(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	if hosted, ok := s.Catalog.(catalog.Hosted); ok {
+		hosted.Attach(catalog.Host{Node: s.Node, Connect: s.router.ConnectCatalog, Isolated: s.router.Isolated, Compact: mirror.Compact})
+	}
 	fetcher := &fetch.Fetcher{Router: s.router, Counters: &s.counts.Fetch, NoChecksum: s.NoChecksum, Log: s.Log}
 	s.store.Peers, s.node = peers{fetcher}, node.New(s.store, s.writers, fetcher, s.Origin)
 	if s.Metrics != "" {
@@ -143,6 +147,10 @@ func (s *Service) wire(ctx context.Context) (err error) {
 
 // recover takes up what the last run left, and then joins the group.
 func (s *Service) recover(ctx context.Context) error {
+	// Reading the catalog may change its format under the nodes of an older release.
+	if err := s.router.CheckAgreement(ctx); err != nil {
+		return err
+	}
 	s.writers.Recover(s.store.Recover(s.Producer, s.Consumer))
 	if err := s.store.Resume(ctx); err != nil {
 		return err

@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"os"
-	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -38,39 +37,6 @@ func (n *rigNode) connected(env ...string) *program {
 
 func (p *program) mustWrite(name, text string) {
 	must(p.node.rig.t, p.write(p.node.Producer+"/"+name, openModes[""], []byte(text)))
-}
-
-// The reader guesses only after eight waits of under 4 ms, which a loaded
-// machine may take many files to allow.
-func TestAReaderThatKeepsUpWaitsAtTheOwner(t *testing.T) {
-	r := startRig(t, 2)
-	owner, consumer := r.nodes[0], r.nodes[1]
-	writer, reader := owner.connected(), consumer.connected("DYAD_READ_AHEAD=0")
-	counts := consumer.service.counts
-	for i := 0; counts.FilesHandedOver.Load() < 5; i++ {
-		if i == 20_000 {
-			t.Fatal("no file was handed over")
-		}
-		name, read := strconv.Itoa(i), make(chan string)
-		must(t, writer.open(owner.Producer+"/"+name, openModes[""]))
-		_, err := writer.files[owner.Producer+"/"+name].WriteString(name)
-		must(t, err)
-		asked := owner.requests.Load()
-		go func() {
-			data, err := reader.read(consumer.Consumer + "/" + name)
-			read <- outcome(string(data), err)
-		}()
-		for counts.Waiters.Load() == 0 && owner.requests.Load() == asked {
-			runtime.Gosched()
-		}
-		must(t, writer.close(owner.Producer+"/"+name, 0))
-		if got := <-read; got != name {
-			t.Fatalf("file %s read %s", name, got)
-		}
-		if fetched := counts.FilesFetched.Load(); fetched != int64(i+1) {
-			t.Fatalf("%d files were fetched, of %d", fetched, i+1)
-		}
-	}
 }
 
 func TestFinishedProgramsLeaveNothingBehind(t *testing.T) {

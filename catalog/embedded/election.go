@@ -1,139 +1,151 @@
 package embedded
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
-	"math"
 	"os"
-	"syscall"
+	"sync"
 	"time"
 
-	"dyad/catalog"
-	"dyad/dtl"
+	"github.com/rs/zerolog"
+	"golang.org/x/sys/unix"
+
+	"dyad/catalog/internal/leader"
+	"dyad/internal/retry"
 )
 
-// Locks alone cannot elect a holder: GPFS keeps flock within a node, and Lustre
-// with localflock does so with every lock. A node that has the locks therefore
-// asks whether the last holder still answers, and then claims to succeed it by
-// making a link, which only one node can.
+// Locks alone cannot elect a leader: GPFS keeps flock within a node, and Lustre
+// with localflock does so with every lock. So a node claims to succeed a leader
+// by making a link, which only one node can. The locks tell that a process has gone.
 const (
 	holderFile = "holder.json"
-	// claimsDir has the address of each holder's successor, named for its epoch.
+	// claimsDir has each term's successor, named for its ID, and each term's staging directory.
 	claimsDir = "claims"
-	// silenceTime is how long a holder that has lost its locks may take to answer.
-	silenceTime = 2 * time.Second
+	// lockTime is how long a node that has just taken the locks gets to make its claim.
+	lockTime = 250 * time.Millisecond
 )
 
-// locks are the files whose locks a node has, until it closes them or dies.
-type locks []*os.File
+// record is the leader.Record of one node.
+type record struct {
+	*Group
+	lineage uint64
+	log     zerolog.Logger
 
-func (l locks) close() {
-	for i := range l {
-		l[len(l)-1-i].Close()
-	}
+	mu   sync.Mutex
+	held locks
 }
 
-// lock returns nil if another node has the locks.
-func (g *Group) lock() (locks, error) {
-	var held locks
-	// Each kind has its own file, because NFS makes the two kinds conflict.
-	for _, name := range []string{"holder.lock", "holder.fcntl"} {
-		f, err := os.OpenFile(g.path(name), os.O_RDWR|os.O_CREATE, 0o600)
-		if err != nil {
-			held.close()
-			return nil, err
-		}
-		if held = append(held, f); len(held) == 1 {
-			err = syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
-		} else {
-			err = syscall.FcntlFlock(f.Fd(), syscall.F_SETLK, &syscall.Flock_t{Type: syscall.F_WRLCK})
-		}
-		// Any other failure is a file system without locks, which claims can do without.
-		if errors.Is(err, syscall.EWOULDBLOCK) || errors.Is(err, syscall.EACCES) {
-			held.close()
-			return nil, nil
-		}
-	}
-	return held, nil
-}
+func claimOn(term leader.Term) string { return fmt.Sprintf("%s/%016x", claimsDir, term.ID) }
 
-func claimOn(holder address) string { return fmt.Sprintf("%s/%016x", claimsDir, holder.Epoch) }
+// stagingOf is where a term's files are put together. Its successor removes it, so
+// that a leader that was only frozen cannot rename a file over a log.
+func (g *Group) stagingOf(term leader.Term) string { return g.path(claimOn(term) + ".new") }
 
-// readAddress returns the zero address for a file that is missing or damaged.
-func (g *Group) readAddress(name string) (at address) {
+// readTerm returns the zero Term for a file that is missing or damaged.
+func (g *Group) readTerm(name string) (term leader.Term) {
 	text, _ := os.ReadFile(g.path(name))
-	_ = json.Unmarshal(text, &at)
-	return at
+	_ = json.Unmarshal(text, &term)
+	return term
 }
 
-// takeOver makes this node the holder, or else learns of the one that answers.
-func (c *Catalog) takeOver(lock locks) error {
-	h, err := c.newHolder(lock)
-	if err != nil {
-		return err
-	}
-	own, _ := json.Marshal(h.address)
-	last := c.readAddress(holderFile)
-	for seen := map[address]bool{}; !seen[last]; last = c.readAddress(claimOn(last)) {
-		seen[last] = true
-		if c.answers(last) {
-			h.close()
-			c.follow(last)
-			return nil
-		} else if c.ctx.Err() != nil {
-			h.close()
-			return dtl.ErrClosed // the holder was given no time to answer
+func (r *record) Latest(context.Context) (leader.Term, error) {
+	last := r.readTerm(holderFile)
+	for seen := map[uint64]bool{0: true}; ; seen[last.ID] = true {
+		next := r.readTerm(claimOn(last))
+		if seen[next.ID] {
+			return last, nil
 		}
-		// NFS may make the link and still report that it exists.
-		if err = c.place(claimOn(last), own, os.Link); !errors.Is(err, fs.ErrExist) || c.readAddress(claimOn(last)) == h.address {
-			break
+		last = next
+	}
+}
+
+// tryLock reports whether this node has the locks.
+func (r *record) tryLock() (locked bool, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.held == nil {
+		r.held, err = r.lock()
+	}
+	return r.held != nil, err
+}
+
+func (r *record) Stand(ctx context.Context, last leader.Term, why leader.Silence) (gone bool, err error) {
+	if !why.Refused && why.Isolated(ctx) {
+		return false, fmt.Errorf("%w, since it reaches no other node either", leader.ErrBarred)
+	}
+	for began := time.Now(); time.Since(began) < lockTime; {
+		if locked, err := r.tryLock(); locked || err != nil {
+			return why.Refused, err
+		} else if now, _ := r.Latest(ctx); now != last {
+			return false, nil
+		} else if err := retry.Sleep(ctx, 2*time.Millisecond); err != nil {
+			return false, err
 		}
 	}
-	if err == nil || errors.Is(err, fs.ErrExist) {
-		err = c.place(holderFile, own, os.Rename)
+	var mount unix.Statfs_t
+	switch {
+	case last.ID != 0 && last.Number == 0:
+		return false, fmt.Errorf("%w from one that runs an older release: run `dyad stop`, and start one release on all nodes", leader.ErrBarred)
+	case unix.Statfs(r.dir, &mount) != nil || mount.Type == unix.NFS_SUPER_MAGIC:
+		// What a process has written there shows on other nodes only once it closes the file.
+		return false, fmt.Errorf("%w while the last still has the lock of a group directory on NFS", leader.ErrBarred)
 	}
-	if err != nil {
-		h.close()
-		return fmt.Errorf("cannot take over the catalog in the group directory (DYAD_GROUP): %w", err)
-	}
-	c.setHolder(h, h.address)
-	c.background.Go(func() { c.watch(h) })
-	c.config.Log.Info().Msg("this node holds the catalog")
-	return nil
+	return false, nil
 }
 
-func (c *Catalog) answers(at address) bool {
-	if at == (address{}) {
-		return false
-	}
-	ctx, cancel := context.WithTimeout(c.ctx, silenceTime)
-	defer cancel()
-	pastTheEnd := catalog.Cursor{Epoch: at.Epoch, Offset: math.MaxInt64}
-	return c.key.Fetch(ctx, c.caller, at.Addr, at.Epoch, encodeRequest(opRead, catalog.DefaultNamespace, pastTheEnd, nil), new(bytes.Buffer)) == nil
+func (r *record) Resign() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.held.close()
+	r.held = nil
 }
 
-func (c *Catalog) follow(holder address) {
-	c.setHolder(nil, holder)
-	c.warning.Do(func() {
-		c.config.Log.Warn().Msgf("the locks of the group directory %s are not shared between nodes, so a node that holds the catalog "+
-			"is replaced once it is silent for %v: to avoid that, put DYAD_GROUP on a file system with shared locks", c.dir, silenceTime)
+func (r *record) Claim(_ context.Context, last, next leader.Term) (won bool, err error) {
+	if won, err = r.claim(last, next); err != nil {
+		err = inGroupDir(err)
+	}
+	if !won {
+		os.Remove(r.stagingOf(next))
+	}
+	return won, err
+}
+
+func (r *record) claim(last, next leader.Term) (won bool, err error) {
+	for _, dir := range []string{r.path("logs"), r.path(claimsDir), r.stagingOf(next)} {
+		if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+			return false, err
+		}
+	}
+	if err := r.upgrade(); err != nil {
+		return false, err
+	}
+	text, _ := json.Marshal(next)
+	err = r.place(claimOn(last), text, func(from, to string) error {
+		if err := os.RemoveAll(r.stagingOf(last)); err != nil {
+			return err
+		}
+		return os.Link(from, to)
 	})
+	// NFS may make the link and still report that it exists. A damaged claim counts for nothing.
+	if first := r.readTerm(claimOn(last)); errors.Is(err, fs.ErrExist) && first != next && first.ID != 0 {
+		return false, nil
+	} else if err == nil || errors.Is(err, fs.ErrExist) {
+		err = r.place(holderFile, text, os.Rename)
+	}
+	return err == nil, err
 }
 
-// watch ends the term of a holder that was taken for dead while it was only slow.
-func (c *Catalog) watch(h *holder) {
-	for ticks := time.Tick(time.Second); c.readAddress(claimOn(h.address)) == (address{}); {
-		select {
-		case <-h.term.Done():
-			return
-		case <-ticks:
-		}
+func (r *record) Deposed(_ context.Context, term leader.Term) (bool, error) {
+	// A frozen predecessor may have kept the locks until now.
+	_, _ = r.tryLock()
+	_, err := os.Stat(r.path(claimOn(term)))
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
 	}
-	c.setHolder(nil, c.readAddress(claimOn(h.address)))
-	h.close()
-	c.config.Log.Warn().Msg("another node has taken over the catalog")
+	return err == nil, err
 }
+
+func inGroupDir(err error) error { return fmt.Errorf("in the group directory (DYAD_GROUP): %w", err) }

@@ -11,13 +11,13 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/rs/zerolog"
-
+	"dyad/internal/journal"
 	"dyad/internal/settings"
 )
 
-// groupVersion is the format of the group directory.
-const groupVersion = 1
+// groupVersion is the format of the group directory. Version 2 adds snapshots to
+// the logs, and fields to a term. One of version 1 reads the same.
+const groupVersion = 2
 
 // Group is the directory through which nodes meet. All of it lies in a
 // subdirectory that only its user can enter.
@@ -56,11 +56,20 @@ func OpenGroup(dir string, create bool) (*Group, error) {
 	if err != nil {
 		return nil, err
 	}
-	if json.Unmarshal(text, &g.identity) != nil || g.identity.Version != groupVersion || len(g.identity.Secret) != 32 {
-		return nil, fmt.Errorf("%s is damaged or not of format version %d: use the release that made it, or another DYAD_GROUP",
+	if json.Unmarshal(text, &g.identity) != nil || g.identity.Version < 1 || g.identity.Version > groupVersion || len(g.identity.Secret) != 32 {
+		return nil, fmt.Errorf("%s is damaged or not of format version 1 to %d: use the release that made it, or another DYAD_GROUP",
 			g.path("group.json"), groupVersion)
 	}
 	return g, nil
+}
+
+// upgrade keeps an earlier release from reading what this one is about to write.
+func (g *Group) upgrade() error {
+	if g.identity.Version == groupVersion {
+		return nil
+	}
+	text, _ := json.Marshal(identity{groupVersion, g.identity.Secret})
+	return g.place("group.json", text, os.Rename)
 }
 
 func (g *Group) path(name string) string { return filepath.Join(g.dir, name) }
@@ -93,15 +102,17 @@ func (g *Group) Disband() error {
 
 // Adjourn is Disband, except that it keeps the logs, and adds a last batch to each.
 func (g *Group) Adjourn(last []byte) error {
-	return g.release(func() (err error) {
+	return g.release(func() error {
+		err := g.upgrade()
 		logs, _ := os.ReadDir(g.path("logs"))
 		for _, entry := range logs {
 			if filepath.Ext(entry.Name()) != "" {
-				continue // a dead holder's unfinished copy
+				continue // an unfinished copy of version 1
 			}
-			l, failed := openLog(g.path("logs/"+entry.Name()), zerolog.Nop())
+			name := "logs/" + entry.Name()
+			frames, _, failed := readLog(g.path(name))
 			if failed == nil {
-				failed = errors.Join(l.append(last), l.file.Close())
+				failed = g.place(name, journal.Append(frames, last), os.Rename)
 			}
 			err = errors.Join(err, failed)
 		}
@@ -109,7 +120,7 @@ func (g *Group) Adjourn(last []byte) error {
 	})
 }
 
-// release leaves the catalog without a holder, once it has dealt with the logs.
+// release leaves the catalog without a leader, once it has dealt with the logs.
 func (g *Group) release(closeLogs func() error) error {
 	lock, err := g.lock()
 	if lock == nil {

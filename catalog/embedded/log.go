@@ -1,130 +1,67 @@
 package embedded
 
 import (
+	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"os"
-	"runtime"
-	"slices"
-	"sync"
-	"time"
 
-	"github.com/rs/zerolog"
-
+	"dyad/catalog/internal/leader"
 	"dyad/internal/journal"
 )
 
-const (
-	pageSize = 512 << 10
-	// awaitTime is well under the time after which a caller gives up on us.
-	awaitTime = 2 * time.Second
-)
+// logFile is one namespace's log. It is written through to the group directory,
+// so there is nothing left to commit.
+type logFile struct{ leader.File }
 
-// logFile is one namespace's log. It is written through to the group
-// directory, never synced, so that the node that takes over from a dead holder
-// also has the entries of owners that are gone.
-type logFile struct {
-	file *os.File
-
-	mu    sync.Mutex
-	size  int64
-	grown chan struct{}
-	// frame is the log's last, which is all that a reader that keeps up asks for.
-	frame []byte
-}
-
-// openLog starts from the sound records of the last holder, in a new file, so
-// that a holder that was only frozen cannot write to it.
-func openLog(path string, log zerolog.Logger) (*logFile, error) {
-	file, err := os.OpenFile(path+".new", os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return nil, err
+func (r *record) Open(_ context.Context, term leader.Term, namespace string, _ bool, _ func()) (leader.Log, leader.Contents, error) {
+	name := fmt.Sprintf("%.16x", sha256.Sum256([]byte(namespace)))
+	l := &logFile{leader.File{Path: r.path("logs/" + name), Staging: r.stagingOf(term) + "/" + name}}
+	frames, skipped, err := readLog(l.Path)
+	if skipped > 0 {
+		r.log.Warn().Int64("bytes", skipped).Str("path", l.Path).Msg("skipped a damaged part of the catalog")
 	}
-	l := &logFile{file: file}
-	old, err := os.Open(path)
 	if err == nil {
-		var skipped int64
-		skipped, err = journal.Scan(old, l.append)
-		old.Close()
-		if skipped > 0 {
-			log.Warn().Int64("bytes", skipped).Str("path", path).Msg("skipped a damaged part of the catalog")
-		}
-	}
-	if err == nil || errors.Is(err, fs.ErrNotExist) {
-		err = os.Rename(path+".new", path)
+		// In a new file, a leader that was only frozen cannot write.
+		err = l.Replace(frames, uint64(len(frames)))
 	}
 	if err != nil {
-		file.Close()
-		os.Remove(path + ".new") // the directory may be full
-		return nil, err
+		return nil, leader.Contents{}, inGroupDir(err)
 	}
-	return l, nil
+	// Nothing tells whether the file has lost its end, so every node starts over.
+	return l, leader.Contents{Epoch: rand.Uint64() | 1, Lineage: r.lineage, Tail: frames}, nil
 }
 
-func (l *logFile) append(batch []byte) error {
-	woke, err := l.extend(batch)
-	if woke {
-		// Yield, so that the reader that was woken need not wait for another thread.
-		runtime.Gosched()
+// readLog returns the sound frames of a file, which may be missing.
+func readLog(path string) (frames []byte, skipped int64, err error) {
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, 0, nil
+	} else if err != nil || len(journal.Whole(text)) == len(text) {
+		return text, 0, err
 	}
-	return err
+	skipped, err = journal.Scan(bytes.NewReader(text), func(batch []byte) error {
+		frames = journal.Append(frames, batch)
+		return nil
+	})
+	return frames, skipped, err
 }
 
-func (l *logFile) extend(batch []byte) (woke bool, err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.frame = journal.Append(l.frame[:0], batch)
-	if _, err := l.file.WriteAt(l.frame, l.size); err != nil {
-		l.frame = l.frame[:0]
-		return false, err
+func (l *logFile) Write(frames []byte) error {
+	if err := l.File.Write(frames); err != nil {
+		return inGroupDir(err)
 	}
-	l.size += int64(len(l.frame))
-	if woke = l.grown != nil; woke {
-		close(l.grown)
-		l.grown = nil
-	}
-	return woke, nil
+	return nil
 }
 
-// await returns when the log is longer than offset, or after a while.
-func (l *logFile) await(ctx context.Context, offset int64) {
-	l.mu.Lock()
-	if l.size > offset {
-		l.mu.Unlock()
-		return
-	}
-	if l.grown == nil {
-		l.grown = make(chan struct{})
-	}
-	grown := l.grown
-	l.mu.Unlock()
-	select {
-	case <-grown:
-	case <-ctx.Done():
-	case <-time.After(awaitTime):
-	}
+func (l *logFile) Commit(context.Context, []byte) error { return nil }
+
+func (l *logFile) Rewrite(_ context.Context, snapshot []byte, base uint64, _ []byte) error {
+	return l.Replace(snapshot, base)
 }
 
-// read adds to b a byte that says whether there is more, then the frames from
-// offset on, of which the last may be cut.
-func (l *logFile) read(b []byte, offset int64) ([]byte, error) {
-	l.mu.Lock()
-	left := l.size - offset
-	if left == int64(len(l.frame)) && left <= pageSize {
-		defer l.mu.Unlock()
-		return append(append(slices.Grow(b, 1+len(l.frame)), 0), l.frame...), nil
-	}
-	l.mu.Unlock()
-	if offset < 0 || left < 0 {
-		return b, fmt.Errorf("offset %d is past the end of the log", offset)
-	}
-	if b = append(b, 0); left > pageSize {
-		b[len(b)-1], left = 1, pageSize
-	}
-	start := len(b)
-	b = append(b, make([]byte, left)...)
-	_, err := l.file.ReadAt(b[start:], offset)
-	return b, err
-}
+func (l *logFile) Close(context.Context, []byte) { l.Release() }

@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -59,7 +60,7 @@ func (s store) load(ctx context.Context, refs ...string) ([][]byte, error) {
 
 // rescue reads a blob that never reached the content store. When a merged
 // commit fails, the KVS repeats its parts one by one, but leaves what they had
-// appended in the leader's cache alone. Only a lookup there can reach it.
+// appended in rank 0's cache alone. Only a lookup there can reach it.
 func (s store) rescue(ctx context.Context, ref string) ([]byte, error) {
 	holder, err := s.saveDirectory(ctx, directory{"blob": *newObject("valref", []string{ref})})
 	if err != nil {
@@ -67,37 +68,51 @@ func (s store) rescue(ctx context.Context, ref string) ([]byte, error) {
 	}
 	var result struct{ Val struct{ Data []byte } }
 	request := map[string]any{"rootdir": newObject("dirref", []string{holder}), "key": "blob", "flags": 0}
-	err = s.conn.AskJSON(ctx, leader, "kvs.lookup", request, &result)
+	err = s.conn.AskJSON(ctx, kvsRank, "kvs.lookup", request, &result)
 	return result.Val.Data, err
 }
 
-// saveDirectory stores a directory as a blob and returns its reference.
-func (s store) saveDirectory(ctx context.Context, dir directory) (string, error) {
-	hash, err := s.conn.Attribute(ctx, "content.hash")
-	if err != nil {
-		return "", err
+// save stores bytes as blobs of up to blobSize, and returns their references.
+func (s store) save(ctx context.Context, data []byte) (refs []string, err error) {
+	for blob := range slices.Chunk(data, blobSize) {
+		digest, err := s.conn.Ask(ctx, kvsRank, "content.store", blob)
+		if err != nil {
+			return nil, fmt.Errorf("content.store: %w", err)
+		}
+		refs = append(refs, fmt.Sprintf("%s-%x", s.hash, digest.Payload))
+		digest.Free()
 	}
-	blob, err := json.Marshal(newObject("dir", dir))
-	if err != nil {
-		return "", err
-	}
-	digest, err := s.conn.Ask(ctx, leader, "content.store", blob)
-	if err != nil {
-		return "", fmt.Errorf("content.store: %w", err)
-	}
-	defer digest.Free()
-	return fmt.Sprintf("%s-%x", hash, digest.Payload), nil
+	return refs, nil
 }
 
-// loadDirectory returns the directory that is stored in a blob.
-func (s store) loadDirectory(ctx context.Context, ref string) (directory, error) {
-	blobs, err := s.load(ctx, ref)
+// saveDirectory stores a small directory as a blob and returns its reference.
+func (s store) saveDirectory(ctx context.Context, dir directory) (string, error) {
+	blob, _ := json.Marshal(newObject("dir", dir))
+	refs, err := s.save(ctx, blob)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
-	var stored struct{ Data directory }
-	err = json.Unmarshal(blobs[0], &stored)
-	return stored.Data, err
+	return refs[0], nil
+}
+
+// subdirectory loads the directory at a path below dir.
+func (s store) subdirectory(ctx context.Context, dir directory, path ...string) (directory, error) {
+	for _, name := range path {
+		var refs []string
+		if entry := dir[name]; entry.Type != "dirref" || json.Unmarshal(entry.Data, &refs) != nil || len(refs) != 1 {
+			return nil, fmt.Errorf("%s is not a directory: %w", name, errDamaged)
+		}
+		blobs, err := s.load(ctx, refs[0])
+		if err != nil {
+			return nil, err
+		}
+		var stored struct{ Data directory }
+		if err := json.Unmarshal(blobs[0], &stored); err != nil {
+			return nil, err
+		}
+		dir = stored.Data
+	}
+	return dir, nil
 }
 
 // value is a stored value, in the pieces that were appended to it: either at
@@ -122,12 +137,16 @@ func (d directory) value(name string) (v value, err error) {
 	return v, err
 }
 
-func (v value) count() int { return len(v.inline) + len(v.refs) }
-
-// pieces returns those of v from first up to end.
-func (s store) pieces(ctx context.Context, v value, first, end int) ([][]byte, error) {
-	if v.inline != nil {
-		return v.inline[first:end], nil
+// pieces returns those of an entry.
+func (s store) pieces(ctx context.Context, dir directory, name string) ([][]byte, error) {
+	v, err := dir.value(name)
+	if err != nil || v.inline != nil {
+		return v.inline, err
 	}
-	return s.load(ctx, v.refs[first:end]...)
+	return s.load(ctx, v.refs...)
+}
+
+func (s store) bytes(ctx context.Context, dir directory, name string) ([]byte, error) {
+	pieces, err := s.pieces(ctx, dir, name)
+	return slices.Concat(pieces...), err
 }

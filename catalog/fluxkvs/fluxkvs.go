@@ -3,147 +3,101 @@
 package fluxkvs
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"math/rand/v2"
 	"strings"
 	"sync"
-	"unicode/utf8"
+	"time"
 
 	"github.com/rs/zerolog"
 
 	"dyad/catalog"
+	"dyad/catalog/internal/leader"
+	"dyad/dtl"
+	"dyad/dtl/fluxrpc"
 	"dyad/internal/flux"
 )
 
-type kvs struct {
-	store store
-	log   zerolog.Logger
+// openTime bounds the questions that Open asks of Flux.
+const openTime = time.Minute
 
-	mu         sync.Mutex
-	namespaces map[string]*namespace
-	closed     bool
-	rolls      sync.WaitGroup
+// kvs implements catalog.Catalog, catalog.AppendReader and catalog.Hosted.
+type kvs struct {
+	*leader.Node
+	store store
 }
 
-type namespace struct {
-	appender appender
-	follower follower
+// record is the leader.Record of one node.
+type record struct {
+	store      store
+	uri        string
+	rank, size int
+	rundir     string
+	log        zerolog.Logger
+
+	// removed holds, for each namespace with an open log, the *func() that reports its removal.
+	removed sync.Map
 }
 
 // Open joins the catalog of the Flux instance at uri, or at FLUX_URI if uri is empty.
 func Open(uri string, log zerolog.Logger) (catalog.Catalog, error) {
-	k := &kvs{log: log, namespaces: map[string]*namespace{}}
-	conn, err := flux.Open(uri, k.onEvent)
+	r := &record{uri: uri, log: log}
+	conn, err := flux.Open(uri, r.onEvent)
 	if err != nil {
 		return nil, err
 	}
-	k.store = store{conn}
+	r.store.conn = conn
+	k, err := r.join()
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
 	return k, nil
 }
 
-func (k *kvs) namespace(name string) (*namespace, error) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.closed {
-		return nil, flux.ErrClosed
+func (r *record) join() (*kvs, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), openTime)
+	defer cancel()
+	var errs [4]error
+	r.rank, errs[0] = r.store.conn.Number(ctx, "rank")
+	r.size, errs[1] = r.store.conn.Number(ctx, "size")
+	r.rundir, errs[2] = r.store.conn.Attribute(ctx, "rundir")
+	r.store.hash, errs[3] = r.store.conn.Attribute(ctx, "content.hash")
+	if err := cmp.Or(errs[:]...); err != nil {
+		return nil, fmt.Errorf("inspect the Flux instance: %w", err)
 	}
-	if known := k.namespaces[name]; known != nil {
-		return known, nil
+	k := &kvs{store: r.store}
+	secret, err := k.Secret(ctx)
+	if err == nil {
+		k.Node, err = leader.New(r, secret, fluxrpc.Backend(r.uri), dtl.Config{Log: r.log})
 	}
-	if name == "" || !utf8.ValidString(name) || strings.ContainsRune(name, 0) {
-		return nil, fmt.Errorf("%q cannot name a Flux KVS namespace: use UTF-8 text", name)
-	}
-	added := &namespace{
-		appender: appender{store: k.store, namespace: name},
-		follower: follower{store: k.store, namespace: name, loading: make(chan struct{}, 1)},
-	}
-	added.appender.count.Store(rand.Uint64N(segmentLength))
-	k.namespaces[name] = added
-	return added, nil
+	return k, err
 }
 
-// onEvent passes one of the KVS's events to its namespace's follower.
-func (k *kvs) onEvent(event *flux.Message) {
+const eventPrefix, eventSuffix = "kvs.namespace-", "-removed"
+
+// watch has changed called when a user removes a namespace, until unwatch.
+func (r *record) watch(ctx context.Context, namespace string, changed func()) (unwatch func(), err error) {
+	topic := eventPrefix + namespace + eventSuffix
+	if err := r.store.conn.Subscribe(ctx, topic); err != nil {
+		return nil, err
+	}
+	r.removed.Store(namespace, &changed)
+	return func() {
+		r.removed.CompareAndDelete(namespace, &changed)
+		r.store.conn.Unsubscribe(topic)
+	}, nil
+}
+
+func (r *record) onEvent(event *flux.Message) {
 	defer event.Free()
-	var c commit
-	if err := event.Decode(&c); err != nil {
-		k.log.Warn().Err(err).Str("topic", event.Topic).Msg("cannot read an event of the Flux KVS")
-		return
+	if changed, ok := r.removed.Load(strings.TrimSuffix(strings.TrimPrefix(event.Topic, eventPrefix), eventSuffix)); ok {
+		(*changed.(*func()))()
 	}
-	k.mu.Lock()
-	known := k.namespaces[c.Namespace]
-	k.mu.Unlock()
-	if known == nil {
-		return
-	}
-	switch strings.TrimPrefix(event.Topic, eventPrefix(c.Namespace)) {
-	case "setroot":
-		known.follower.committed(c)
-	case "created", "removed":
-		known.follower.reset()
-	}
-}
-
-func (k *kvs) Append(ctx context.Context, name string, batch []byte) error {
-	if len(batch) == 0 || len(batch) > catalog.MaxBatch {
-		return fmt.Errorf("a batch must have 1 to %d bytes, not %d", catalog.MaxBatch, len(batch))
-	}
-	space, err := k.namespace(name)
-	if err != nil {
-		return err
-	}
-	due, err := space.appender.add(ctx, batch)
-	if due {
-		k.startRoll(space)
-	}
-	return describe(name, err)
-}
-
-func (k *kvs) startRoll(space *namespace) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.closed {
-		return
-	}
-	k.rolls.Go(func() {
-		if err := space.appender.roll(context.Background(), &space.follower); err != nil && !errors.Is(err, flux.ErrClosed) {
-			k.log.Warn().Err(describe(space.appender.namespace, err)).Msg("cannot start a new segment of the catalog")
-		}
-	})
-}
-
-func (k *kvs) Read(ctx context.Context, name string, from catalog.Cursor) (catalog.Page, error) {
-	space, err := k.namespace(name)
-	if err != nil {
-		return catalog.Page{}, err
-	}
-	page, err := space.follower.read(ctx, from)
-	return page, describe(name, err)
-}
-
-func (k *kvs) Await(ctx context.Context, name string, from catalog.Cursor) (catalog.Page, error) {
-	space, err := k.namespace(name)
-	if err != nil {
-		return catalog.Page{}, err
-	}
-	page, err := space.follower.await(ctx, from)
-	return page, describe(name, err)
 }
 
 func (k *kvs) Close() error {
-	k.mu.Lock()
-	k.closed = true
-	k.mu.Unlock()
-	k.store.conn.Close()
-	k.rolls.Wait()
-	return nil
-}
-
-func describe(namespace string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("the Flux KVS namespace %s: %w", namespace, err)
+	defer k.store.conn.Close()
+	return k.Node.Close()
 }

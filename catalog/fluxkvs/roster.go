@@ -19,10 +19,10 @@ import (
 // instance's owner can read.
 const (
 	primary    = "primary"
-	secretDir  = prefix + "group.secret"
+	secretDir  = prefix1 + "group.secret"
 	secretKey  = secretDir + ".value"
 	secretSize = 32
-	rosterDir  = prefix + "group.roster"
+	rosterDir  = prefix1 + "group.roster"
 	cardPrefix = "n"
 )
 

@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// leader is the rank whose KVS orders all commits. The others lag behind
+	// kvsRank is the rank whose KVS orders all commits. The others lag behind
 	// it and would only relay, so requests go straight there.
-	leader flux.Rank = 0
+	kvsRank flux.Rank = 0
 
 	// Flux's FLUX_KVS_NO_MERGE, FLUX_KVS_READDIR and FLUX_KVS_APPEND.
 	flagNoMerge = 1
@@ -28,6 +28,8 @@ const (
 	// commitTimeout exists because the KVS may never answer a commit that
 	// crosses the removal of its namespace.
 	commitTimeout = time.Minute
+	// graceTime is for withGrace.
+	graceTime = 500 * time.Millisecond
 )
 
 // object is an entry of a KVS directory (Flux RFC 11).
@@ -55,8 +57,12 @@ func put(key string, value []byte) operation { return operation{key, 0, newObjec
 func mkdir(key string) operation             { return operation{key, 0, newObject("dir", directory{})} }
 func unlink(key string) operation            { return operation{Key: key} }
 
-func appendTo(key string, value []byte) operation {
-	return operation{key, flagAppend, newObject("val", value)}
+// putBlobs makes a value of blobs that have been saved.
+func putBlobs(key string, refs []string) operation {
+	if len(refs) == 0 {
+		return put(key, []byte{})
+	}
+	return operation{key, 0, newObject("valref", refs)}
 }
 
 func link(key, target string) operation {
@@ -65,10 +71,14 @@ func link(key, target string) operation {
 
 // claim fails its commit with EISDIR if key is a directory. A commit that goes
 // on to make it one can therefore succeed only once.
-func claim(key string) operation { return appendTo(key, []byte{}) }
+func claim(key string) operation { return operation{key, flagAppend, newObject("val", []byte{})} }
 
 // store speaks to the KVS and to the content store beneath it.
-type store struct{ conn *flux.Conn }
+type store struct {
+	conn *flux.Conn
+	// hash names the function with which blobs are named.
+	hash string
+}
 
 // commit lets the KVS merge these operations with others that are waiting.
 func (s store) commit(ctx context.Context, namespace string, operations ...operation) error {
@@ -76,7 +86,7 @@ func (s store) commit(ctx context.Context, namespace string, operations ...opera
 }
 
 // compete is commit for operations that may well lose a claim. They stay
-// unmerged, since a failure harms the appends that it is merged with (see rescue).
+// unmerged, since a failure harms the commits that it is merged with (see rescue).
 func (s store) compete(ctx context.Context, namespace string, operations ...operation) error {
 	return s.submit(ctx, namespace, flagNoMerge, operations)
 }
@@ -84,7 +94,7 @@ func (s store) compete(ctx context.Context, namespace string, operations ...oper
 func (s store) submit(ctx context.Context, namespace string, flags int, operations []operation) error {
 	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
-	return s.conn.AskJSON(ctx, leader, "kvs.commit", struct {
+	return s.conn.AskJSON(ctx, kvsRank, "kvs.commit", struct {
 		Namespace  string      `json:"namespace"`
 		Flags      int         `json:"flags"`
 		Operations []operation `json:"ops"`
@@ -95,25 +105,26 @@ func (s store) submit(ctx context.Context, namespace string, flags int, operatio
 func (s store) lookup(ctx context.Context, namespace, key string, flags int, data any) error {
 	var result struct{ Val object }
 	request := map[string]any{"namespace": namespace, "key": key, "flags": flags}
-	if err := s.conn.AskJSON(ctx, leader, "kvs.lookup", request, &result); err != nil {
+	if err := s.conn.AskJSON(ctx, kvsRank, "kvs.lookup", request, &result); err != nil {
 		return err
 	}
 	return json.Unmarshal(result.Val.Data, data)
 }
 
-// root names a namespace's contents after a commit. It is zero for a missing one.
-type root struct {
-	Ref      string `json:"rootref"`
-	Sequence int64  `json:"rootseq"`
+// withGrace returns a context that ends a little after ctx, for a commit that
+// would take effect anyway, and leave its sender in doubt.
+func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
+	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(graceTime, cancel) })
+	return later, func() { stop(); cancel() }
 }
 
-func (s store) latest(ctx context.Context, namespace string) (root, error) {
-	var result root
-	err := s.conn.AskJSON(ctx, leader, "kvs.getroot", map[string]string{"namespace": namespace}, &result)
-	if errors.Is(err, errNoNamespace) {
-		return root{}, nil
+// top returns the root of a namespace, or nil if that is missing.
+func (s store) top(ctx context.Context, namespace string) (top directory, err error) {
+	if err = s.lookup(ctx, namespace, ".", flagReadDir, &top); errors.Is(err, errNoNamespace) {
+		return nil, nil
 	}
-	return result, err
+	return top, err
 }
 
 // createNamespace fails with EEXIST also while a namespace is being removed.
@@ -123,7 +134,7 @@ func (s store) createNamespace(ctx context.Context, namespace string) error {
 		return err
 	}
 	const instanceOwner = -1
-	return s.conn.AskJSON(ctx, leader, "kvs.namespace-create", map[string]any{
+	return s.conn.AskJSON(ctx, kvsRank, "kvs.namespace-create", map[string]any{
 		"namespace": namespace, "rootref": empty, "owner": instanceOwner, "flags": 0,
 	}, nil)
 }

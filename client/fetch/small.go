@@ -1,11 +1,10 @@
 package fetch
 
-// Small files can travel several in one reply, or together with their entry.
-// Both ways are shortcuts that make one attempt: File gets what they miss.
+// Small files can travel several in one reply. That is a shortcut that makes one
+// attempt: File gets what it misses.
 
 import (
 	"context"
-	"time"
 
 	"dyad/dtl"
 	"dyad/internal/checksum"
@@ -13,14 +12,9 @@ import (
 	"dyad/internal/peer"
 )
 
-const (
-	// SmallFile is the size up to which an owner reads a file, and finds it
-	// unchanged, before it sends any of it.
-	SmallFile = 32 << 10
-	// ExpectTime is how long a node keeps an Expect open, and so the most that
-	// a wrong guess of the owner delays a reader.
-	ExpectTime = 4 * time.Millisecond
-)
+// SmallFile is the size up to which an owner reads a file, and finds it
+// unchanged, before it sends any of it.
+const SmallFile = 32 << 10
 
 // BundleSize returns how many of the first entries can travel in one reply.
 func BundleSize(entries []mirror.Entry) (n int) {
@@ -51,20 +45,6 @@ func (c *Consumer) Bundle(ctx context.Context, entries []mirror.Entry, visit fun
 			visit(i, body)
 		}
 	})
-}
-
-// Expect waits up to ExpectTime at a node for it to publish a name, in a version newer
-// than after. That saves the way through the catalog and back.
-func (c *Consumer) Expect(ctx context.Context, node, name string, after uint64) (e mirror.Entry, body []byte, ok bool) {
-	answer, err := c.ask(ctx, node, c.Request(ctx, peer.Expect, mirror.Entry{Name: name, Item: mirror.Item{Version: after}}), 1)
-	if err != nil || answer.Status != peer.OK {
-		return e, nil, false
-	}
-	body, batch, err := peer.SplitExpected(answer.Text)
-	if err == nil {
-		err = mirror.ParseBatch(batch, func(only mirror.Entry) { e = only })
-	}
-	return e, body, err == nil && e.Name == name && e.Kind == mirror.File && c.verify(e, body)
 }
 
 func (c *Consumer) verify(e mirror.Entry, body []byte) bool {

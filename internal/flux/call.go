@@ -128,6 +128,14 @@ func (c *Conn) Subscribe(ctx context.Context, prefix string) error {
 	return c.AskJSON(ctx, Nearest, "event.subscribe", map[string]string{"topic": prefix}, nil)
 }
 
+// Unsubscribe undoes one Subscribe, without waiting.
+func (c *Conn) Unsubscribe(prefix string) {
+	payload, _ := json.Marshal(map[string]string{"topic": prefix})
+	if call, err := c.Start(Nearest, "event.unsubscribe", append(payload, 0)); err == nil {
+		call.Abandon()
+	}
+}
+
 // Register sends the listener this rank's requests for a service, until Close.
 func (c *Conn) Register(ctx context.Context, service string) error {
 	return c.AskJSON(ctx, Nearest, "service.add", map[string]string{"service": service}, nil)

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"hash/crc32"
 	"io"
+	"iter"
 )
 
 const (
@@ -38,6 +39,28 @@ func Next(b []byte) (record []byte, ok bool) {
 	}
 	record = b[HeaderSize:size]
 	return record, crc32.Checksum(record, castagnoli) == le.Uint32(b[6:])
+}
+
+// Records yields those that b starts with, up to the first that is not whole and sound.
+func Records(b []byte) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for rest := b; ; {
+			record, ok := Next(rest)
+			if !ok || !yield(record) {
+				return
+			}
+			rest = rest[HeaderSize+len(record):]
+		}
+	}
+}
+
+// Whole returns the frames of Records.
+func Whole(b []byte) []byte {
+	size := 0
+	for record := range Records(b) {
+		size += HeaderSize + len(record)
+	}
+	return b[:size]
 }
 
 func frameSize(b []byte) int {

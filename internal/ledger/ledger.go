@@ -36,7 +36,7 @@ const (
 )
 
 // slack is how many outdated records the file may always hold.
-const slack = 1 << 16
+const slack = 1 << 14
 
 // Ledger is safe for concurrent use.
 type Ledger struct {

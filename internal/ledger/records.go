@@ -79,6 +79,14 @@ func (m *records) remove(name string) {
 		delete(m.chains, hash)
 	}
 	*m.slot(number), m.free = slot{next: m.free}, number
+	if int(m.last) > 16*slotsPerChunk+4*len(m.chains) {
+		// Give back the memory of a table that was once much larger.
+		var packed records
+		for name, r := range m.all {
+			packed.add(name, *r)
+		}
+		*m = packed
+	}
 }
 
 func (m *records) all(yield func(string, *Record) bool) {

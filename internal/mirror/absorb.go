@@ -6,6 +6,8 @@ import (
 	"context"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"dyad/catalog"
 )
 
@@ -21,9 +23,14 @@ func (m *Mirror) absorb(ctx context.Context, page catalog.Page) error {
 	for _, batch := range page.Batches {
 		if batch.End <= m.cursor.Offset {
 			continue
+		} else if isSnapshot(batch.Data) {
+			// The entries that this node has missed are no longer kept.
+			return m.rebuild(ctx)
 		}
-		s, entries := m.admit(m.view, batch.Data)
-		for len(entries) > 0 {
+		m.entries = m.entries[:0]
+		s, err := parseBatch(batch.Data, func(e Entry) { m.entries = append(m.entries, e) })
+		m.warnOfSkipping(err)
+		for entries := m.view.admit(s, m.entries); len(entries) > 0; {
 			entries = entries[m.applySome(entries):]
 		}
 		m.mu.Lock()
@@ -33,17 +40,14 @@ func (m *Mirror) absorb(ctx context.Context, page catalog.Page) error {
 			m.outbox.shown.Store(max(s.number, m.outbox.shown.Load()))
 		}
 	}
+	m.settle()
 	return nil
 }
 
-// admit returns the entries that a batch puts into effect.
-func (m *Mirror) admit(v *view, batch []byte) (serial, []Entry) {
-	m.entries = m.entries[:0]
-	s, err := parseBatch(batch, func(e Entry) { m.entries = append(m.entries, e) })
+func (m *Mirror) warnOfSkipping(err error) {
 	if err != nil {
 		m.Log.Warn().Err(err).Str("namespace", m.Namespace).Msg("skipped part of the catalog")
 	}
-	return s, v.admit(s, m.entries)
 }
 
 // applySome applies one rename or link, or else all entries before the next, at
@@ -63,11 +67,14 @@ func (m *Mirror) applySome(entries []Entry) (n int) {
 		if c.Refusal == 0 || e.Owner == m.Node || e.Flags&Conditional != 0 {
 			changes = append(changes, c)
 		}
+		if c.Refusal != 0 && c.Refusal != ignored && e.Owner == m.Node {
+			m.refusals.add(e.Version, c.Refusal)
+		}
 		if m.view.witnessing && len(m.view.affected) > 0 {
 			m.noteUnheard(&c, m.view.affected)
 		}
 	}
-	m.CarriedOut(len(m.view.moves))
+	m.CarriedOut(m.view.moveCount)
 	m.mu.Unlock()
 	for i := range changes {
 		if changes[i].Refusal == 0 {
@@ -86,7 +93,7 @@ func (m *Mirror) applySome(entries []Entry) (n int) {
 // keptChanges bounds the buffer that one batch leaves to the next.
 const keptChanges = 64
 
-// CarriedOut is for the Observer's Rebuilt, as it catches up with Moves.
+// CarriedOut is for the Observer's Rebuilt, as it catches up with Missed.
 func (m *Mirror) CarriedOut(moves int) { m.movesSeen.Store(uint64(moves)) }
 
 // clockSkew is how far another node's clock is allowed to be behind.
@@ -95,15 +102,16 @@ const clockSkew = 5 * time.Second
 // rebuild reads the whole log aside, so that no caller sees time run backwards.
 func (m *Mirror) rebuild(ctx context.Context) error {
 	sent := m.outbox.sentVersion.Load()
-	restart := func() *view {
+	r := replay{fresh: func() *view {
 		v := newView(m.Node)
 		// Those concerned by the entries that the old view has had are known.
-		if v.concernsAfter = m.view.highest[m.Node]; !m.built {
+		if v.concernsAfter = m.view.known(m.Node).highest; !m.built {
 			v.concernsAfter = m.outbox.firstVersion.Load() - 1 // all ones if there is none
 		}
 		return v
-	}
-	fresh, cursor, page := restart(), catalog.Cursor{}, catalog.Page{More: true}
+	}}
+	r.restart()
+	cursor, page := catalog.Cursor{}, catalog.Page{More: true}
 	for page.More {
 		var err error
 		m.Counters.Reads.Add(1)
@@ -111,23 +119,44 @@ func (m *Mirror) rebuild(ctx context.Context) error {
 			return err
 		}
 		if page.Epoch != cursor.Epoch {
-			fresh, cursor = restart(), catalog.Cursor{Epoch: page.Epoch}
+			r.restart()
+			cursor = catalog.Cursor{Epoch: page.Epoch}
 		}
 		for _, batch := range page.Batches {
-			_, entries := m.admit(fresh, batch.Data)
+			entries, err := r.take(batch.Data)
+			m.warnOfSkipping(err)
 			for _, e := range entries {
-				// A version is about the time of day.
-				fresh.witnessing = m.HearingTime > 0 && time.Since(time.Unix(0, int64(e.Version))) < m.HearingTime+clockSkew
-				if c := fresh.apply(e); fresh.witnessing && len(fresh.affected) > 0 {
-					m.mu.Lock()
-					m.noteUnheard(&c, fresh.affected)
-					m.mu.Unlock()
-				}
+				m.applyAside(r.view, e)
 			}
 			cursor.Offset = batch.End
 		}
 	}
+	m.show(r.view, cursor)
+	m.Observer.Rebuilt(page.Lineage, sent)
+	m.CarriedOut(r.moveCount)
+	if own := r.runs[m.outbox.run]; own != nil {
+		m.outbox.shown.Store(max(own.number, m.outbox.shown.Load()))
+	}
+	m.WakeAll()
+	m.settled = 0
+	m.settle()
+	return nil
+}
+
+func (m *Mirror) applyAside(fresh *view, e Entry) {
+	// A version is about the time of day.
+	fresh.witnessing = m.HearingTime > 0 && time.Since(time.Unix(0, int64(e.Version))) < m.HearingTime+clockSkew
+	if c := fresh.apply(e); fresh.witnessing && len(fresh.affected) > 0 {
+		m.mu.Lock()
+		m.noteUnheard(&c, fresh.affected)
+		m.mu.Unlock()
+	}
+}
+
+// show puts a view that was built aside in the place of the old.
+func (m *Mirror) show(fresh *view, cursor catalog.Cursor) {
 	m.mu.Lock()
+	defer m.mu.Unlock()
 	for node := range m.view.concerned {
 		fresh.concerned[node] = 0
 	}
@@ -135,11 +164,11 @@ func (m *Mirror) rebuild(ctx context.Context) error {
 	for node := range fresh.concerned {
 		fresh.concern(node)
 	}
+	if cursor.Epoch != m.cursor.Epoch {
+		m.refusals = latest[unix.Errno]{}
+	}
+	for version, refusal := range fresh.known(m.Node).refused {
+		m.refusals.add(version, refusal.value)
+	}
 	m.view, m.cursor, m.built = fresh, cursor, true
-	m.mu.Unlock()
-	m.Observer.Rebuilt(page.Lineage, sent)
-	m.CarriedOut(len(fresh.moves))
-	m.outbox.shown.Store(max(fresh.runs[m.outbox.run], m.outbox.shown.Load()))
-	m.WakeAll()
-	return nil
 }

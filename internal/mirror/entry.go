@@ -11,8 +11,8 @@ import (
 
 // format is the version of catalog entries. A batch is that byte, the name of
 // the node that wrote it, its serial, and entries. Version 1 has no serial, one
-// byte of flags, no MovesSeen, and no kind after Seal.
-const format = 2
+// byte of flags, no MovesSeen, and no kind after Seal. Version 3 adds Settled, and snapshots.
+const format = 3
 
 // Kind says what an entry records.
 type Kind uint8
@@ -57,6 +57,9 @@ const (
 	// Stop says that all services have stopped. Owners publish their names again
 	// as they return, and what was removed or replaced stays known.
 	Stop
+	// Settled says that the node's ledger has caught up with the start of generation
+	// Ref, which is named by Sum. Its Version means nothing.
+	Settled
 )
 
 // IsEvent reports whether the entry is of a task or a seal.
@@ -138,8 +141,11 @@ type serial struct{ run, number uint64 }
 
 // ValidName reports whether name stays below a directory and is not one of
 // the service's own.
-func ValidName(name string) bool {
-	if _, private := Below(local.PrivateDir, name); private || len(name) >= 4096 || strings.IndexByte(name, 0) >= 0 {
+func ValidName(name string) bool { return len(name) < 4096 && staysInside(name) }
+
+// staysInside is ValidName at any length, which renames of directories can reach.
+func staysInside(name string) bool {
+	if _, private := Below(local.PrivateDir, name); private || strings.IndexByte(name, 0) >= 0 {
 		return false
 	}
 	for part := range strings.SplitSeq(name, "/") {
@@ -208,7 +214,7 @@ func parseBatch(batch []byte, visit func(Entry)) (s serial, err error) {
 
 func (e *Entry) check() error {
 	switch {
-	case e.Kind < File || e.Kind > Stop || e.Size < 0 || e.Version == 0 || e.Version >= 1<<63:
+	case e.Kind < File || e.Kind > Settled || e.Size < 0 || e.Version == 0 || e.Version >= 1<<63:
 		return fmt.Errorf("a senseless entry for %q", e.Name)
 	case !ValidName(e.Name) && (e.Name != "" || !e.Kind.IsEvent() && e.Kind < End):
 		return fmt.Errorf("the bad name %q", e.Name)

@@ -1,10 +1,6 @@
 package mirror
 
-import (
-	"slices"
-
-	"github.com/zeebo/xxh3"
-)
+import "slices"
 
 // Glance is what a name was at one moment. A caller that takes several looks
 // uses it to learn whether they all saw the same.
@@ -12,6 +8,7 @@ type Glance struct {
 	name  string
 	view  *view
 	moves int
+	from  generation
 	state nameState
 }
 
@@ -22,14 +19,14 @@ type nameState struct {
 
 func (v *view) stateOf(name string) nameState {
 	at, _ := v.find(name)
-	return nameState{at.dir(), v.side(at).Version, v.withdrawn[xxh3.HashString(name)]}
+	return nameState{at.dir(), v.side(at).Version, v.withdrawal(name)}
 }
 
 // Glance notes what a name is now.
 func (m *Mirror) Glance(name string) Glance {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return Glance{name, m.view, len(m.view.moves), m.view.stateOf(name)}
+	return Glance{name, m.view, m.view.moveCount, m.view.generation, m.view.stateOf(name)}
 }
 
 // ChangedSince reports whether the name has been made, replaced, removed or
@@ -37,7 +34,8 @@ func (m *Mirror) Glance(name string) Glance {
 func (m *Mirror) ChangedSince(g Glance) bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return m.view != g.view || m.view.stateOf(g.name) != g.state || slices.ContainsFunc(m.view.moves[g.moves:], func(move Moved) bool {
+	v := m.view
+	return v != g.view || !v.isRecent(g.from) || v.stateOf(g.name) != g.state || slices.ContainsFunc(v.movesAfter(g.moves), func(move Moved) bool {
 		_, left := Below(move.From, g.name)
 		_, came := Below(move.To, g.name)
 		return left || came

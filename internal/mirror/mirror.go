@@ -1,6 +1,6 @@
 // Package mirror keeps a node's copy of one namespace of the catalog, and
-// groups the node's changes into batches. The copy lags the catalog by some
-// milliseconds; Sync brings it up to date.
+// groups the node's changes into batches. The copy lags the catalog by a
+// fraction of a second; Sync brings it up to date.
 package mirror
 
 import (
@@ -12,13 +12,14 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+	"golang.org/x/sys/unix"
 
 	"dyad/catalog"
 	"dyad/internal/retry"
 )
 
 // idlePause lets batches gather while no program waits for one.
-const idlePause = 20 * time.Millisecond
+const idlePause = 200 * time.Millisecond
 
 // Observer hears of changes, in the log's order, after the Mirror shows them
 // and before any Sync that covers them returns. It must not call Sync.
@@ -34,6 +35,8 @@ type Observer interface {
 	// Rebuilt reports that the log has been read from its start. Entries of
 	// this node up to version sent should be in it; later ones may be to come.
 	Rebuilt(lineage, sent uint64)
+	// Settling comes before the log is told that this node's ledger has caught up.
+	Settling()
 }
 
 // Counters count calls to the catalog.
@@ -72,13 +75,16 @@ type Mirror struct {
 	// applying is held while a page is applied or the log is read anew.
 	applying chan struct{}
 	built    bool
+	settled  generation
 	entries  []Entry
 	changes  []Change
 
-	mu       sync.RWMutex
-	view     *view
-	cursor   catalog.Cursor
-	unheard  unheard
+	mu      sync.RWMutex
+	view    *view
+	cursor  catalog.Cursor
+	unheard unheard
+	// refusals holds the verdicts on this node's entries, for longer than the view does.
+	refusals latest[unix.Errno]
 	watchers map[string]map[Watcher]struct{}
 	// watchedBelow counts, for each directory, the watched names below it.
 	watchedBelow map[string]int
@@ -108,7 +114,7 @@ func (m *Mirror) Close() {
 }
 
 func (m *Mirror) follow() {
-	failing, backoff := false, retry.New(5*idlePause, 25*idlePause)
+	failing, backoff := false, retry.New(100*time.Millisecond, 500*time.Millisecond)
 	for m.ctx.Err() == nil {
 		m.Counters.Reads.Add(1)
 		page, err := m.Catalog.Await(m.ctx, m.Namespace, m.position())

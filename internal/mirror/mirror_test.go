@@ -33,6 +33,7 @@ type node struct {
 }
 
 func (n *node) Applied(*Change)            { n.applied.Add(1) }
+func (n *node) Settling()                  {}
 func (n *node) Refused(*Change)            {}
 func (n *node) Exclude(_, _ string) func() { return func() {} }
 func (n *node) Rebuilt(_, _ uint64)        { n.rebuilt.Add(1) }

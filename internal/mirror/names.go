@@ -5,15 +5,16 @@ package mirror
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
-	"github.com/zeebo/xxh3"
 	"golang.org/x/sys/unix"
 )
 
 // Moved is a rename, or a new hard link, for each node to repeat on its disk.
 type Moved struct {
-	// ID is the entry's version, and By its node.
+	// Number counts those of the log from 1. ID is the entry's version, and By its node.
+	Number   int
 	ID       uint64
 	By       string
 	From, To string
@@ -25,6 +26,21 @@ type Moved struct {
 	// Away says that this node had yet to return after its group stopped, so
 	// that none of its files were meant.
 	Away bool
+
+	from generation
+}
+
+// movesAfter returns the renames and links past a number that are not forgotten.
+func (v *view) movesAfter(number int) []Moved {
+	i, _ := slices.BinarySearchFunc(v.moves, number+1, func(m Moved, number int) int { return cmp.Compare(m.Number, number) })
+	return v.moves[i:]
+}
+
+// forOwnNode fills in what a rename means to the view's node.
+func (v *view) forOwnNode(m Moved) Moved {
+	then := v.known(v.node).during(m.Number)
+	m.Logged, m.Away = then.highest, then.away
+	return m
 }
 
 // Side is a directory, a version of a file, or if zero, nothing.
@@ -51,11 +67,10 @@ func (s Side) carries(top, name, node string) (rest string, ok bool) {
 // since that node will move the file in the same way. It returns false if one
 // of them replaces the file there.
 func (v *view) followMoves(e *Entry) bool {
-	if e.MovesSeen >= uint64(len(v.moves)) || e.Kind > Begin || e.Kind == Claim {
+	if e.MovesSeen >= uint64(v.moveCount) || e.Kind > Begin || e.Kind == Claim {
 		return true
 	}
-	for i := range v.moves[e.MovesSeen:] {
-		m := &v.moves[int(e.MovesSeen)+i]
+	for _, m := range v.movesAfter(int(e.MovesSeen)) {
 		if m.Link {
 			continue
 		} else if rest, ok := m.Source.carries(m.From, e.Name, e.Owner); ok {
@@ -81,7 +96,7 @@ func (v *view) request(c *Change) unix.Errno {
 	if refusal := v.check(&c.Entry); refusal != 0 {
 		return refusal
 	}
-	v.addToken(c.Sum)
+	v.tokens.add(c.Sum, struct{}{})
 	at, _ := v.find(c.Name)
 	switch c.Kind {
 	case Move, HardLink:
@@ -183,13 +198,14 @@ func (v *view) move(c *Change, from place) {
 	if c.Name == c.Text || from.file() != nil && from.file() == to.file() {
 		return
 	}
-	v.moves = append(v.moves, Moved{ID: c.Version, By: c.Owner, From: c.Name, To: c.Text, Source: v.side(from), Target: v.side(to),
-		Exchange: c.Flags&Exchange != 0, Link: c.Kind == HardLink, Logged: v.highest[v.node], Away: v.away})
-	c.Moved = new(v.moves[len(v.moves)-1])
+	v.moveCount++
+	v.moves = append(v.moves, Moved{Number: v.moveCount, ID: c.Version, By: c.Owner, From: c.Name, To: c.Text, Source: v.side(from), Target: v.side(to),
+		Exchange: c.Flags&Exchange != 0, Link: c.Kind == HardLink, from: v.generation})
+	c.Moved = new(v.forOwnNode(v.moves[len(v.moves)-1]))
 	v.concernTree(from, c.Name)
-	if c.Owner == v.node && c.Flags&Strict == 0 {
-		if from.markHandled(); c.Moved.Exchange {
-			to.markHandled()
+	if (c.Owner == v.node || v.handlers != nil) && c.Flags&Strict == 0 {
+		if v.handleTree(from, c.Owner); c.Moved.Exchange {
+			v.handleTree(to, c.Owner)
 		}
 	}
 	from.base = strings.Clone(from.base)
@@ -210,7 +226,7 @@ func (v *view) move(c *Change, from place) {
 			v.removeDir(d, c.Text, &c.Entry)
 		}
 		v.lift(from, c.Version)(to)
-		v.withdrawn[xxh3.HashString(c.Name)] = c.Version
+		v.noteWithdrawn(c.Name, c.Version)
 		v.revive(c.Text, c.Moved.Source.Owner)
 		v.retireRounds(c.Name, c.Moved.Source.Dir)
 		prune(from.parent, c.Version)
@@ -262,7 +278,7 @@ func (v *view) unmake(d *directory, name string, by *Entry) {
 		v.displace(old, true)
 		d.made = nil
 	}
-	v.withdrawn[xxh3.HashString(name)] = by.Version
+	v.noteWithdrawn(name, by.Version)
 	v.concernCreators()
 }
 
@@ -280,8 +296,8 @@ func (v *view) retireRounds(top string, isDir bool) {
 		return
 	}
 	for name, r := range v.rounds {
-		if _, below := Below(top, name); below {
-			r.removed = true
+		if _, below := Below(top, name); below && !r.removed {
+			r.removed, r.changed = true, v.generation
 		}
 	}
 }

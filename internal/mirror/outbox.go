@@ -38,6 +38,8 @@ type outbox struct {
 	lastSent, shown atomic.Uint64
 	// firstVersion is that of the first entry that was queued.
 	firstVersion atomic.Uint64
+	// unqueued counts the entries from AsOfNow that are still to be queued or dropped.
+	unqueued atomic.Int64
 
 	mu       sync.Mutex
 	batches  []batch
@@ -64,17 +66,21 @@ func (o *outbox) init() {
 func (m *Mirror) Queue(e Entry) Ticket {
 	m.outbox.mu.Lock()
 	defer m.outbox.mu.Unlock()
-	return m.queue(m.AsOfNow(e))
+	e.MovesSeen = m.movesSeen.Load()
+	return m.queue(e)
 }
 
-// AsOfNow notes in an entry which renames its name already reflects.
+// AsOfNow notes in an entry which renames its name already reflects. QueueTogether must follow.
 func (m *Mirror) AsOfNow(e Entry) Entry {
+	m.outbox.unqueued.Add(1)
 	e.MovesSeen = m.movesSeen.Load()
 	return e
 }
 
 // QueueTogether adds entries from AsOfNow, of which every node sees all or none.
-func (m *Mirror) QueueTogether(entries []Entry) {
+// dropped counts those that the caller has left out.
+func (m *Mirror) QueueTogether(entries []Entry, dropped int) {
+	defer m.outbox.unqueued.Add(-int64(len(entries) + dropped))
 	m.outbox.mu.Lock()
 	defer m.outbox.mu.Unlock()
 	for i, e := range entries {
@@ -140,9 +146,6 @@ func (m *Mirror) Confirm(ctx context.Context, t Ticket) error {
 		}
 	}
 	if o.shown.Load() < number {
-		m.awaitOwn(ctx, number)
-	}
-	if o.shown.Load() < number {
 		// If the batch is not there even now, the catalog has lost it, and Rebuilt has said so.
 		err := m.Sync(ctx)
 		if err == nil {
@@ -160,25 +163,6 @@ func (m *Mirror) Confirm(ctx context.Context, t Ticket) error {
 type echo struct {
 	sentAt time.Time
 	page   *catalog.Page
-}
-
-// awaitOwn costs no message where the catalog tells every node of each batch.
-func (m *Mirror) awaitOwn(ctx context.Context, number uint64) {
-	ctx, cancel := context.WithTimeout(ctx, idlePause)
-	defer cancel()
-	for from := m.position(); m.outbox.shown.Load() < number; from = m.position() {
-		// Another reading may have applied the batch, and not yet said so.
-		if acquire(ctx, m.applying) != nil {
-			return
-		}
-		<-m.applying
-		if m.outbox.shown.Load() >= number {
-			return
-		}
-		if page, err := m.Catalog.Await(ctx, m.Namespace, from); err != nil || m.absorb(ctx, page) != nil {
-			return
-		}
-	}
 }
 
 func (m *Mirror) flush(ctx context.Context, t Ticket, echo *echo) error {

@@ -12,12 +12,8 @@ import (
 
 type own struct {
 	node string
-	// refused holds the verdicts on its entries, and lost its versions that no
-	// name has any more, other than those that it has rewritten itself.
-	refused map[uint64]unix.Errno
-	lost    map[uint64]struct{}
-	// away is set from a Stop until its next entry.
-	away bool
+	// handlers is set in a view that is for a snapshot. It is stored.handled for every node.
+	handlers map[*stored][]handler
 
 	// concerned holds the nodes that answer from their own mirror for something
 	// that this node has changed, each with the count of concerns at the time.
@@ -32,7 +28,7 @@ type own struct {
 }
 
 func newOwn(node string) own {
-	return own{node: node, refused: map[uint64]unix.Errno{}, lost: map[uint64]struct{}{}, concerned: map[string]uint64{}}
+	return own{node: node, concerned: map[string]uint64{}}
 }
 
 func (o *own) concern(node string) {
@@ -118,7 +114,8 @@ func (m *Mirror) Told(node string, mark uint64) {
 func (m *Mirror) Refusal(version uint64) unix.Errno {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return m.view.refused[version]
+	refusal, _ := m.refusals.get(version)
+	return refusal
 }
 
 // Accepted reports whether the log has carried out a request with that token.
@@ -133,14 +130,28 @@ func (m *Mirror) Accepted(token uint64) bool {
 func (m *Mirror) Lost(version uint64) bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	_, lost := m.view.lost[version]
+	_, lost := m.view.known(m.Node).lost[version]
 	return lost
 }
 
-func (p place) markHandled() {
+// handler is a node that has renamed a version.
+type handler struct {
+	node    string
+	version uint64
+}
+
+func (o *own) handle(s *stored, node string) {
+	if h := (handler{node, s.Version}); o.handlers == nil {
+		s.handled = s.handled || node == o.node
+	} else if !slices.Contains(o.handlers[s], h) {
+		o.handlers[s] = append(o.handlers[s], h)
+	}
+}
+
+func (o *own) handleTree(p place, node string) {
 	mark := func(_ place, s *stored, _ *directory) bool {
 		if s != nil {
-			s.handled = true
+			o.handle(s, node)
 		}
 		return true
 	}
@@ -155,7 +166,7 @@ func (m *Mirror) Handle(name string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if at, _ := m.view.find(name); at.file() != nil {
-		at.markHandled()
+		m.view.handleTree(at, m.Node)
 	}
 }
 

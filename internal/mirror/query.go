@@ -15,19 +15,28 @@ func (m *Mirror) Lookup(name string) (Entry, bool) {
 	return m.view.lookup(name)
 }
 
-// Withdrawn returns the version that removed a name that is absent, or zero.
+// Withdrawn returns the version that removed a name that is absent, or zero. It
+// is forgotten in time, unless a node may yet put the name back.
 func (m *Mirror) Withdrawn(name string) uint64 {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return m.view.withdrawn[xxh3.HashString(name)]
+	return m.view.withdrawal(name)
 }
 
-// Displaced reports whether the log has had that version of a name, or a later
-// one of the same node, and has since withdrawn or replaced it.
-func (m *Mirror) Displaced(name, owner string, version uint64) bool {
+// Forgotten reports whether a version that the log has had, of a name that is
+// absent, must have been removed so long ago that Withdrawn no longer says so.
+func (m *Mirror) Forgotten(name string, version uint64) bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return len(m.view.displaced) > 0 && m.view.displaced[displacedKey(name, owner)] >= version
+	return version <= m.view.forgotten && m.view.hidden[xxh3.HashString(name)] == 0
+}
+
+// Displaced reports whether the log has had that version of a name of this node's,
+// or a later one, and has withdrawn or replaced it since the node last settled.
+func (m *Mirror) Displaced(name string, version uint64) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.view.displaced(name, m.Node) >= version
 }
 
 // Newest returns the version that this node's next one of a name must exceed.
@@ -39,10 +48,7 @@ func (m *Mirror) Newest(name string) uint64 {
 	if d := at.dir(); d != nil && d.made != nil {
 		current.Version = max(current.Version, d.made.Version)
 	}
-	if len(m.view.displaced)+len(m.view.withdrawn) == 0 {
-		return current.Version
-	}
-	return max(current.Version, m.view.withdrawn[xxh3.HashString(name)], m.view.displaced[displacedKey(name, m.Node)])
+	return max(current.Version, m.view.forgotten, m.view.withdrawal(name), m.view.displaced(name, m.Node))
 }
 
 // Claimed returns the claim on a name that a node is reading from the origin.
@@ -57,7 +63,7 @@ func (m *Mirror) Claimed(name string) (Entry, bool) {
 func (m *Mirror) Heard(owner string, version uint64) bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return m.view.highest[owner] >= version
+	return m.view.known(owner).highest >= version
 }
 
 // IsDir reports whether name is a published directory, has anything published
@@ -148,11 +154,33 @@ func (m *Mirror) Check(request Entry) unix.Errno {
 	return m.view.check(&request)
 }
 
-// Moves returns every rename and link so far, in order. It must not be changed.
-func (m *Mirror) Moves() []Moved {
+// Missed returns the renames and links that this node has yet to repeat, in order,
+// and how many the log has had. The node has carried out done, and last was that one's ID.
+func (m *Mirror) Missed(done int, last uint64) (missed []Moved, count int) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return m.view.moves
+	v := m.view
+	// A node that has written to this log has read it before.
+	same := done == 0 || done > 0 && done <= v.moveCount && v.members[m.Node] != nil
+	if from := v.movesAfter(done - 1); len(from) > 0 && from[0].Number == done {
+		same = from[0].ID == last
+	}
+	if same {
+		for _, move := range v.movesAfter(done) {
+			missed = append(missed, v.forOwnNode(move))
+		}
+	}
+	return missed, v.moveCount
+}
+
+// LastMove returns the ID of the last rename or link, or zero if that is forgotten.
+func (m *Mirror) LastMove() uint64 {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if last := m.view.movesAfter(m.view.moveCount - 1); len(last) > 0 {
+		return last[0].ID
+	}
+	return 0
 }
 
 // Writer returns another node that is writing a name for the first time.
@@ -235,10 +263,10 @@ func (m *Mirror) Producers(name string) []Entry {
 }
 
 // HasEvent reports whether the log has this node's task or seal entry for a
-// directory, and whether a later round has made it obsolete.
+// directory, and whether a later round, or the directory's removal, has made it obsolete.
 func (m *Mirror) HasEvent(dir string, version uint64) (has, obsolete bool) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	r, id := m.view.rounds[dir], event{m.Node, version}
-	return r.has(id), r.has(id) && !r.current(id)
+	return r.has(id), r.has(id) && (!r.current(id) || r.isGone())
 }

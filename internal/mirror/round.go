@@ -23,8 +23,9 @@ type round struct {
 	sealed  bool
 	// removed says that its directory has been removed or renamed since.
 	removed bool
-	// touched orders rounds by their last event.
+	// touched orders rounds by their last event. changed is when that, or the removal, came.
 	touched int
+	changed generation
 
 	// seen holds the events of this round, and earlier each node's last
 	// version in the rounds before.
@@ -54,6 +55,8 @@ func (r *round) after() *round {
 	return next
 }
 
+func (r *round) isGone() bool { return r.removed && len(r.running) == 0 }
+
 func (r *round) current(id event) bool {
 	_, seen := r.seen[id]
 	return seen
@@ -76,6 +79,7 @@ func (v *view) applyEvent(e Entry) bool {
 	}
 	v.events++
 	r.seen[id], r.touched, r.removed = struct{}{}, v.events, r.removed && e.Kind == TaskEnd
+	r.changed = v.generation
 	switch e.Kind {
 	case TaskBegin:
 		r.writers, r.begun, r.sealed = max(r.writers, e.Size), r.begun+1, false

@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -11,6 +12,8 @@ import (
 // renaming one costs the same at any size.
 type tree struct {
 	top *directory
+	// files counts the names of files and links.
+	files int
 	// Few files have these, so they are kept apart from the rest.
 	texts  map[*stored]string
 	places map[*stored][]place
@@ -25,6 +28,8 @@ type directory struct {
 	subdirs map[string]*directory
 	// made is its Dir entry. Without one, it lasts as long as it holds something.
 	made *stored
+	// taken counts the files that have left the map.
+	taken int
 	Activity
 }
 
@@ -192,6 +197,7 @@ func prune(d *directory, stamp uint64) {
 // put gives a file a name that is free.
 func (t *tree) put(s *stored, at place, stamp uint64) {
 	at.parent.files[at.base] = s
+	t.files++
 	at.parent.touch(stamp, false)
 	if places := t.places[s]; places != nil {
 		t.places[s] = append(places, at)
@@ -209,7 +215,8 @@ func (t *tree) link(s *stored, from, to place, stamp uint64) {
 // take removes one name of a file, and reports whether it was the last.
 func (t *tree) take(at place, stamp uint64) (last bool) {
 	s := at.file()
-	delete(at.parent.files, at.base)
+	at.parent.drop(at.base)
+	t.files--
 	at.parent.touch(stamp, false)
 	places := t.places[s]
 	if places != nil {
@@ -217,6 +224,14 @@ func (t *tree) take(at place, stamp uint64) (last bool) {
 		t.places[s] = places
 	}
 	return len(places) == 0
+}
+
+// drop gives back the memory of a map that was once much larger.
+func (d *directory) drop(base string) {
+	delete(d.files, base)
+	if d.taken++; d.taken > 1024+4*len(d.files) {
+		d.files, d.taken = maps.Collect(maps.All(d.files)), 0
+	}
 }
 
 // forget is for a file that has lost its last name.

@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/zeebo/xxh3"
@@ -13,19 +14,23 @@ type view struct {
 	tree
 	claims map[string]Entry
 	// withdrawn holds, by a hash of the name, the version that removed it.
-	withdrawn map[uint64]uint64
-	// displaced holds, by a hash of a name and a node, the last version of that
-	// node's that was withdrawn or taken over. The log, not the versions, says
-	// which came last, so such a version must never come back.
-	displaced map[uint64]uint64
+	withdrawn map[uint64]dated[uint64]
+	members   map[string]*member
+	// stopped says that the log has had a Stop. hidden counts, by a hash of a
+	// name, the members that may put it back since.
+	stopped bool
+	hidden  map[uint64]int32
 	// relinked holds the files with several names that ledgers have put back.
 	relinked map[event]*stored
 	rounds   map[string]*round
 	// events counts the task and seal entries so far.
 	events int
-	moves  []Moved
+	// moves holds those of the moveCount renames and links that are not forgotten.
+	moves     []Moved
+	moveCount int
 	activities
 	repeats
+	generations
 
 	// The rest is for the mirror's own node, and decides nothing.
 	own
@@ -49,7 +54,8 @@ type Change struct {
 const ignored = unix.EALREADY
 
 func newView(node string) *view {
-	v := &view{withdrawn: map[uint64]uint64{}, displaced: map[uint64]uint64{}, repeats: newRepeats(), own: newOwn(node)}
+	v := &view{withdrawn: map[uint64]dated[uint64]{}, members: map[string]*member{}, hidden: map[uint64]int32{},
+		repeats: repeats{runs: map[uint64]*run{}}, generations: generations{left: minEntries}, own: newOwn(node)}
 	v.clear()
 	return v
 }
@@ -59,15 +65,17 @@ func (v *view) clear() {
 	v.claims, v.relinked, v.rounds = map[string]Entry{}, map[event]*stored{}, map[string]*round{}
 }
 
-func displacedKey(name, owner string) uint64 {
-	return xxh3.HashStringSeed(name, xxh3.HashString(owner))
-}
-
 func (v *view) apply(e Entry) Change {
 	c := Change{Entry: e}
 	mine := e.Owner == v.node && e.Version > v.concernsAfter
 	v.concerning, v.affected = mine || v.witnessing, v.affected[:0]
 	switch {
+	case e.Kind == Settled:
+		v.applySettled(&e)
+		return c
+	case e.Kind == Stop:
+		v.stop()
+		return c
 	case e.Kind.IsEvent():
 		if !v.applyEvent(e) {
 			c.Refusal = ignored
@@ -82,13 +90,11 @@ func (v *view) apply(e Entry) Change {
 	for i := 0; mine && i < len(v.affected); i++ {
 		v.concern(v.affected[i])
 	}
-	v.highest[e.Owner] = max(v.highest[e.Owner], e.Version)
-	if e.Owner == v.node {
-		v.away = false
-		if c.Refusal != 0 && c.Refusal != ignored {
-			v.refused[e.Version] = c.Refusal
-		}
+	m := v.member(e.Owner)
+	if v.advance(m, e.Version, false); c.Refusal != 0 && c.Refusal != ignored {
+		m.refused[e.Version] = dated[unix.Errno]{c.Refusal, v.generation}
 	}
+	v.count(&e)
 	return c
 }
 
@@ -103,9 +109,6 @@ func (v *view) report(c *Change) unix.Errno {
 		return v.claim(c)
 	case Dir:
 		return v.makeDir(c)
-	case Stop:
-		v.stop()
-		return 0
 	}
 	return v.applyActivity(c)
 }
@@ -121,10 +124,25 @@ func (v *view) stamp(e *Entry) uint64 {
 
 // displace notes that a version has lost a name, and with last its last one.
 func (v *view) displace(old Entry, last bool) {
-	v.displaced[displacedKey(old.Name, old.Owner)] = old.Version
-	if last && old.Owner == v.node {
-		v.lost[old.Version] = struct{}{}
+	m := v.member(old.Owner)
+	if m.displaced[xxh3.HashString(old.Name)] = (dated[uint64]{old.Version, v.generation}); last {
+		m.lost[old.Version] = v.generation
 	}
+}
+
+func (v *view) noteWithdrawn(name string, version uint64) {
+	v.withdrawn[xxh3.HashString(name)] = dated[uint64]{version, v.generation}
+}
+
+// withdrawal returns the version that removed a name, if that is not forgotten.
+func (v *view) withdrawal(name string) uint64 { return v.withdrawn[xxh3.HashString(name)].value }
+
+// displaced returns the last version of a node's that lost a name, if that is not forgotten.
+func (v *view) displaced(name, node string) uint64 {
+	if m := v.members[node]; m != nil {
+		return m.displaced[xxh3.HashString(name)].value
+	}
+	return 0
 }
 
 // removeFile takes a name out of the tree for good, and leaves its directory.
@@ -136,7 +154,7 @@ func (v *view) removeFile(at place, name string, by *Entry) Entry {
 		v.forget(s)
 	}
 	v.displace(old, last)
-	v.withdrawn[xxh3.HashString(name)] = max(by.Version, old.Version)
+	v.noteWithdrawn(name, max(by.Version, old.Version))
 	v.concernChange(old)
 	return old
 }
@@ -181,10 +199,10 @@ func (v *view) withdraw(c *Change) unix.Errno {
 // outdated reports whether an entry is a late copy of a batch of format 1, or
 // comes from a ledger that has missed something.
 func (v *view) outdated(e, current *Entry) bool {
-	if (e.Flags&Replayed != 0 || e.Owner == current.Owner) && e.Version <= max(current.Version, v.withdrawn[xxh3.HashString(e.Name)]) {
+	if (e.Flags&Replayed != 0 || e.Owner == current.Owner) && e.Version <= max(current.Version, v.withdrawal(e.Name)) {
 		return true
 	}
-	return e.Owner != current.Owner && len(v.displaced) > 0 && e.Version <= v.displaced[displacedKey(e.Name, e.Owner)]
+	return e.Owner != current.Owner && e.Version <= v.displaced(e.Name, e.Owner)
 }
 
 func (v *view) publish(c *Change) unix.Errno {
@@ -252,10 +270,11 @@ func (v *view) rewrite(c *Change, at place) {
 
 // revive forgets that a name, which a node now has, was ever taken from it.
 func (v *view) revive(name, owner string) {
-	if len(v.withdrawn)+len(v.displaced)+len(v.claims) > 0 {
-		delete(v.withdrawn, xxh3.HashString(name))
-		delete(v.displaced, displacedKey(name, owner))
-		delete(v.claims, name)
+	hash := xxh3.HashString(name)
+	delete(v.withdrawn, hash)
+	delete(v.claims, name)
+	if m := v.members[owner]; m != nil {
+		delete(m.displaced, hash)
 	}
 }
 
@@ -263,10 +282,28 @@ func (v *view) revive(name, owner string) {
 func (v *view) stop() {
 	v.top.walk(func(at place, s *stored, _ *directory) bool {
 		if s != nil {
-			v.revive(at.name(), v.owners[s.owner])
+			name, owner := at.name(), v.owners[s.owner]
+			v.revive(name, owner)
+			v.hide(v.member(owner), xxh3.HashString(name))
 		}
 		return true
 	})
 	v.clear()
-	v.away = true
+	v.stopped = true
+	for _, m := range v.members {
+		v.advance(m, 0, true)
+		// A group that is stopped often has the same names each time.
+		slices.Sort(m.hidden)
+		for i := 1; i < len(m.hidden); i++ {
+			if m.hidden[i] == m.hidden[i-1] {
+				v.hidden[m.hidden[i]]--
+			}
+		}
+		m.hidden, m.stopped = slices.Compact(m.hidden), v.generation
+	}
+}
+
+func (v *view) hide(m *member, name uint64) {
+	m.hidden = append(m.hidden, name)
+	v.hidden[name]++
 }

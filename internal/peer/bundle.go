@@ -52,24 +52,3 @@ func EachInBundle(body []byte, count int, visit func(i int, file []byte)) error 
 	}
 	return nil
 }
-
-// AnswerExpect has serve add a reply for the file, and puts its catalog entry
-// behind that, as in a Bundle of two.
-func AnswerExpect(reply *dtl.Reply, entry []byte, serve func() bool) bool {
-	start := len(reply.Head)
-	reply.Head = Head{}.Append(reply.Head)
-	if !serve() {
-		reply.Head = reply.Head[:start]
-		return false
-	}
-	reply.Head = append(Head{Status: OK, Length: int64(len(entry)), Sum: xxh3.Hash(entry)}.Append(reply.Head), entry...)
-	Head{Status: OK, Length: int64(len(reply.Head) - start - headSize)}.Append(reply.Head[:start])
-	return true
-}
-
-// SplitExpected undoes AnswerExpect.
-func SplitExpected(body []byte) (file, entry []byte, err error) {
-	var parts [2][]byte
-	err = EachInBundle(body, len(parts), func(i int, part []byte) { parts[i] = part })
-	return parts[0], parts[1], err
-}

@@ -8,10 +8,10 @@ import (
 )
 
 // The versions of the protocol that this release speaks. Version 2 adds the
-// request's ID, and version 3 Prefix and the requests after Expect.
+// request's ID, version 3 Prefix and the requests up to Clean, and version 4 Catalog.
 const (
 	oldestProtocol = 1
-	newestProtocol = 3
+	newestProtocol = 4
 	// version2Mark starts a request of version 2. One of version 1 starts with
 	// its Op, which never has the high bit.
 	version2Mark = 0x80 | 2
@@ -40,8 +40,7 @@ const (
 	Running
 	// Bundle asks the owner for several small files, and a lease on each.
 	Bundle
-	// Expect asks for a small file, newer than Version, and its entry, if the
-	// node has published it or does so within moments.
+	// Expect is from services of versions 1 to 3, and is answered Missing.
 	Expect
 	// CatchUp asks the node to read the catalog, since the
 	// caller has changed something that the node answers for.
@@ -51,6 +50,8 @@ const (
 	SetAttributes
 	// Clean asks the node to remove what it has published or copied at or below Name.
 	Clean
+	// Catalog carries, in Name, a request for the leader of the catalog.
+	Catalog
 )
 
 // MaxRange bounds the bytes of one Range or Ping.
@@ -108,7 +109,7 @@ func ParseRequest(message []byte) (Request, error) {
 		id, op = in.Word(), in.Byte()
 	}
 	r := Request{Op(op), Flags(in.Byte()), in.Word(), int64(in.Number()), int64(in.Number()), in.Text(), in.Text(), in.Text(), id}
-	if in.Err() != nil || in.More() || r.Op < Check || r.Op > Clean || r.Offset < 0 || r.Length < 0 || r.Offset+r.Length < 0 {
+	if in.Err() != nil || in.More() || r.Op < Check || r.Op > Catalog || r.Offset < 0 || r.Length < 0 || r.Offset+r.Length < 0 {
 		return Request{}, wire.ErrMalformed
 	}
 	return r, nil

@@ -79,7 +79,7 @@ func (r *Router) CheckAgreement(ctx context.Context) (err error) {
 		return err
 	}
 	nodes := slices.DeleteFunc(Sorted(cards), func(node string) bool {
-		return cards[node].Posix == r.Posix && cards[node].Newest >= newestProtocol
+		return node == r.Node || cards[node].Posix == r.Posix && cards[node].Newest >= newestProtocol
 	})
 	living := make([]bool, len(nodes))
 	r.askAll(ctx, nodes, Request{Op: Ping}, func(i int, _ Answer, err error) { living[i] = !IsDown(err) })
@@ -87,7 +87,7 @@ func (r *Router) CheckAgreement(ctx context.Context) (err error) {
 	case i < 0:
 		return nil
 	case cards[nodes[i]].Newest < newestProtocol:
-		return fmt.Errorf("node %s runs an older release, which would miss renames and removals: run `dyad stop`, and start one release on all nodes", nodes[i])
+		return fmt.Errorf("node %s runs an older release, which cannot share the catalog: run `dyad stop`, and start one release on all nodes", nodes[i])
 	case r.Posix:
 		return fmt.Errorf("node %s was started without --posix (DYAD_POSIX): give it to all nodes of a group or to none, after `dyad stop`", nodes[i])
 	default:

@@ -7,8 +7,9 @@ import (
 )
 
 // maxCalls bounds the requests that are with the Handler. Twice as many calls
-// of any kind may be served at once; the rest are dropped.
-const maxCalls = 512
+// of any kind may be served at once; the rest are dropped. The catalog's leader
+// keeps a request for each node that waits.
+const maxCalls = 4096
 
 func (t *transport) receive(in Inbound) {
 	calls := t.calls.Add(1)

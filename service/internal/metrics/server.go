@@ -73,7 +73,7 @@ func (m *Metrics) registry(cachedBytes func() int64) *prometheus.Registry {
 		{"origin_files_total", "Files read from the origin.", m.FilesFromOrigin.Load},
 		{"flushed_files_total", "Files flushed to their disk before they were published.", m.FilesFlushed.Load},
 		{"read_ahead_files_total", "Files fetched before a program opened them.", m.FilesReadAhead.Load},
-		{"handed_over_files_total", "Files waited for at their owner.", m.FilesHandedOver.Load},
+		{"handed_over_files_total", "Files that a program waited for.", m.FilesHandedOver.Load},
 		{"hits_total", "Opens that found their copy here.", m.Hits.Load},
 		{"retries_total", "Transfers tried again.", m.Fetch.Retries.Load},
 		{"evictions_total", "Copies evicted.", m.Evictions.Load},

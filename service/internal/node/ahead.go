@@ -10,6 +10,7 @@ import (
 	"dyad/client/fetch"
 	"dyad/internal/mirror"
 	"dyad/internal/peer"
+	"dyad/internal/proc"
 	"dyad/internal/request"
 	"dyad/service/internal/store"
 )
@@ -137,7 +138,7 @@ func (c *Caller) fetchBundle(ctx context.Context, dir *store.Dir, entries []mirr
 	if len(wanted) == 0 {
 		return
 	}
-	asked := store.Uptime()
+	asked := proc.Uptime()
 	c.fetch.Bundle(ctx, wanted, func(i int, body []byte) {
 		if c.installSmall(ctx, transfers[i], wanted[i], body) {
 			c.node.store.TakeLease(wanted[i].Name, wanted[i].Version, asked)

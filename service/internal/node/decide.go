@@ -134,11 +134,6 @@ func (c *Caller) decideUnpublished(ctx context.Context, t target, q query, here 
 		}
 		return found{absent: !untracked}, nil
 	}
-	if q.need == needBytes && absent {
-		if e, ok := c.waitAtSupplier(ctx, t); ok {
-			return found{entry: e, published: true}, nil
-		}
-	}
 	if err := c.blockUnlessFinal(t, q, "nobody has published it"); !errors.Is(err, failure.ErrAbsent) {
 		return found{}, err
 	}

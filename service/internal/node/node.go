@@ -87,12 +87,11 @@ type Caller struct {
 	toldOfPosix bool
 
 	// conn is nil for a worker.
-	conn     Conn
-	fetch    fetch.Consumer
-	pinned   store.Pin
-	series   series
-	supplier supplier
-	parked   *wait
+	conn   Conn
+	fetch  fetch.Consumer
+	pinned store.Pin
+	series series
+	parked *wait
 }
 
 // Admit checks a program's settings, and returns its Caller, which must be closed.

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -82,15 +81,14 @@ var (
 
 // resolve works out a name, waiting if the query says so.
 func (c *Caller) resolve(ctx context.Context, t target, q query) (f found, err error) {
-	var began time.Time
+	awaited := false
 	err = c.await(ctx, t, q.waits, func() error {
-		if f, err = c.attempt(ctx, t, q); err != nil && began.IsZero() {
-			began = time.Now()
-		}
+		f, err = c.attempt(ctx, t, q)
+		awaited = awaited || err != nil
 		return err
 	})
-	if !began.IsZero() {
-		c.supplier.note(f.entry, time.Since(began))
+	if awaited && err == nil && f.published && q.need == needBytes {
+		c.node.store.Metrics.FilesHandedOver.Add(1)
 	}
 	// The program saw no link there, so another node's rename has just brought it.
 	f.linked = f.linked || c.Follows && f.Stamp.IsLink()

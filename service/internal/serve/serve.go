@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"dyad/catalog"
 	"dyad/dtl"
 	"dyad/internal/local"
 	"dyad/internal/mirror"
@@ -67,7 +68,7 @@ func (s *Server) Handle(ctx context.Context, message []byte, reply *dtl.Reply) e
 		return err
 	}
 	a, err := s.dispatch(ctx, &req, reply)
-	if event := s.store.Log.Debug(); event != nil {
+	if event := s.store.Log.Debug(); event != nil && req.Op != peer.Catalog {
 		event.Uint64("request", req.ID).Str("peer", req.From).Uint8("op", uint8(req.Op)).Uint8("status", uint8(a.status)).Msg("served")
 	}
 	if err == nil && a != sent {
@@ -91,7 +92,12 @@ func (s *Server) dispatch(ctx context.Context, req *peer.Request, reply *dtl.Rep
 	case peer.Bundle:
 		return sent, s.bundle(req, reply)
 	case peer.Expect:
-		return s.expect(req, reply), nil
+		return missing, nil
+	case peer.Catalog:
+		if hosted, ok := s.store.Catalog.(catalog.Hosted); ok {
+			return sent, peer.AnswerCatalog(ctx, hosted, req, reply)
+		}
+		return answer{peer.Failed, "its catalog answers no other node"}, nil
 	case peer.CatchUp:
 		if sp := s.store.Find(req.Namespace); sp != nil {
 			if err := sp.CatchUp(ctx, req.Flags&peer.EndLeases != 0); err != nil {

@@ -1,13 +1,12 @@
 package serve
 
 import (
-	"time"
-
 	"dyad/client/fetch"
 	"dyad/dtl"
 	"dyad/internal/ledger"
 	"dyad/internal/mirror"
 	"dyad/internal/peer"
+	"dyad/internal/proc"
 	"dyad/service/internal/store"
 )
 
@@ -20,7 +19,7 @@ func (s *Server) sendSmall(f store.File, r ledger.Record, to string, reply *dtl.
 // bundle grants each lease before it looks at the file, so that a publish
 // either sees the lease or is seen.
 func (s *Server) bundle(req *peer.Request, reply *dtl.Reply) error {
-	sp, now := s.store.Find(req.Namespace), store.Uptime()
+	sp, now := s.store.Find(req.Namespace), proc.Uptime()
 	return peer.AnswerBundle(req, reply, func(name string, version uint64) bool {
 		if sp == nil || !mirror.ValidName(name) {
 			return false
@@ -34,46 +33,4 @@ func (s *Server) bundle(req *peer.Request, reply *dtl.Reply) error {
 		}
 		return false
 	})
-}
-
-// expect hands a small file over as soon as this node publishes it.
-func (s *Server) expect(req *peer.Request, reply *dtl.Reply) answer {
-	sp := s.store.Find(req.Namespace)
-	if sp == nil || !mirror.ValidName(req.Name) {
-		return missing
-	}
-	published, stop := sp.Expect(req.Name)
-	defer stop()
-	if s.handOver(sp, req, reply) {
-		return sent
-	}
-	select {
-	case <-published:
-		if s.handOver(sp, req, reply) {
-			return sent
-		}
-	case <-time.After(fetch.ExpectTime):
-	}
-	return missing
-}
-
-func mayBeRefused(f store.File) bool {
-	l := f.Lock()
-	defer l.Unlock()
-	return l.IsProposed()
-}
-
-func (s *Server) handOver(sp *store.Space, req *peer.Request, reply *dtl.Reply) bool {
-	for _, d := range sp.DirsWith(req.Name) {
-		f := d.File(req.Name)
-		r := f.Record()
-		if r.State != ledger.Original || r.Version <= req.Version || !r.Stamp().IsRegular() || mayBeRefused(f) {
-			continue
-		}
-		e, _ := f.Entry(r)
-		if peer.AnswerExpect(reply, e.Append(mirror.StartBatch(nil, e.Owner)), func() bool { return s.sendSmall(f, r, req.From, reply) }) {
-			return true
-		}
-	}
-	return false
 }

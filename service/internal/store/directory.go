@@ -285,7 +285,7 @@ func (f File) ClearStaleDir() bool {
 func (f File) reconcileDir(sent uint64, namespaceRemoved bool) {
 	r, sp := f.Record(), f.Dir.Space
 	e, published := sp.LookupDir(f.Name)
-	removed := r.Owned() && sp.Lost(r.Version) || sp.Withdrawn(f.Name) >= r.Version
+	removed := r.Owned() && sp.Lost(r.Version) || sp.outdatesRecord(f.Name, r)
 	switch {
 	case !r.IsDir(), published && e.Version == r.Version, r.Owned() && r.Version > sent:
 	case published && r.Owned():

@@ -51,7 +51,7 @@ func (l Locked) SetDraft(d Draft) {
 	if x := l.edit(); x != nil && x.Proposed == 0 {
 		l.dropEdit(nil)
 	}
-	if r := l.Record(); orphaned && r.State == ledger.Former && l.Dir.Space.Withdrawn(l.Name) != 0 {
+	if r := l.Record(); orphaned && r.State == ledger.Former && l.Dir.Space.wasRemoved(l.Name, r.Version) {
 		// It was removed for the group while a writer, who has changed nothing, had it open.
 		l.overtake(r.Version, true)
 	}

@@ -1,8 +1,8 @@
 package store
 
 // Events are the entries of tasks and seals. The ledger keeps each, to put it
-// back in a catalog that has lost it, until a later round of its directory
-// makes it obsolete.
+// back in a catalog that has lost it, until a later round of its directory,
+// or the removal of that, makes it obsolete.
 
 import (
 	"encoding/json"

@@ -4,20 +4,13 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"dyad/internal/proc"
 )
 
 // leaseTime is how long a file that was read ahead may be opened without
 // asking its owner. In return, an owner that replaces or withdraws such a
 // file lets that time pass before it says that it has.
 const leaseTime = 50 * time.Millisecond
-
-// Uptime is a clock that nobody sets, and that goes on during a suspend.
-func Uptime() time.Duration {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now)
-	return time.Duration(now.Nano())
-}
 
 // leased needs the name too, since two nodes may choose the same version.
 type leased struct {
@@ -62,7 +55,7 @@ func (s *Store) TakeLease(name string, version uint64, asked time.Duration) {
 // HasLease reports whether a version may be opened without asking its owner.
 func (s *Store) HasLease(name string, version uint64) bool {
 	end := s.held.end(leased{name, version})
-	return end > 0 && Uptime() < end
+	return end > 0 && proc.Uptime() < end
 }
 
 // retire is called once a name's old version, and any in another directory, is
@@ -89,7 +82,7 @@ func (sp *Space) delayCommitsUntil(end time.Duration) {
 
 func (sp *Space) outwaitLeases() {
 	if end := sp.leasedUntil.Load(); end != 0 {
-		time.Sleep(time.Duration(end) - Uptime())
+		time.Sleep(time.Duration(end) - proc.Uptime())
 		sp.leasedUntil.CompareAndSwap(end, 0)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"dyad/internal/mirror"
+	"dyad/internal/proc"
 )
 
 const (
@@ -100,7 +101,7 @@ func (sp *Space) endLeases(ended map[leaseKind]*logLease) {
 		if kind.flags&mirror.Listing == 0 {
 			sp.announceDrafts()
 		} else {
-			time.Sleep(sp.leases.endListing(kind.dir) - Uptime())
+			time.Sleep(sp.leases.endListing(kind.dir) - proc.Uptime())
 		}
 		sp.queueEndOfLease(sp.Node, lease.version)
 		sp.Send()
@@ -153,7 +154,7 @@ func (sp *Space) SeeAllDrafts(ctx context.Context) error {
 // call nothing that it shows directly in dir can be replaced or removed by a
 // call that returns. That is zero while other nodes keep changing the directory.
 func (sp *Space) LeaseListing(ctx context.Context, dir string) (time.Duration, error) {
-	x, kind, asked := &sp.leases, leaseKind{mirror.Listing, dir}, Uptime()
+	x, kind, asked := &sp.leases, leaseKind{mirror.Listing, dir}, proc.Uptime()
 	x.mu.Lock()
 	version := sp.useLease(kind, time.Now())
 	x.mu.Unlock()
@@ -181,7 +182,7 @@ func (x *logLeases) endListing(dir string) time.Duration {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	until := x.listedUntil[dir]
-	if until < Uptime() {
+	if until < proc.Uptime() {
 		delete(x.listedUntil, dir)
 	}
 	return until
@@ -199,7 +200,7 @@ func (sp *Space) outlastListings(name string, others ...string) {
 			_, below := mirror.Below(name, dir)
 			return name != "" && (parent == dir || below)
 		}
-		if until < Uptime() {
+		if until < proc.Uptime() {
 			delete(x.listedUntil, dir)
 		} else if affects(name) || slices.ContainsFunc(others, affects) {
 			sp.delayCommitsUntil(until)

@@ -60,7 +60,7 @@ func (s *Store) trySettling(ctx context.Context, x *edit) error {
 	f, r, sp, from := l.File, l.Record(), l.Dir.Space, x.Base
 	newest, published := sp.Lookup(f.Name)
 	// A name that no entry has removed is one that the catalog has lost.
-	removed := !published && sp.Withdrawn(f.Name) != 0
+	removed := sp.wasRemoved(f.Name, from.Version)
 	unchanged := r.Size == from.Size && (r.Size == 0 || from.Summed && r.Sum == from.Sum)
 	var err error
 	switch {

@@ -26,7 +26,7 @@ const (
 
 // movesNote is what the ledger keeps of the renames that this node has carried out.
 type movesNote struct {
-	// Count and Last, the ID of that one, are its place in the mirror's Moves.
+	// Count and Last, the ID of that one, are its place among those of the log.
 	Count int    `json:"count"`
 	Last  uint64 `json:"last"`
 	// Steps are those of the last that may not be done.
@@ -75,32 +75,28 @@ func (o observer) Exclude(from, to string) (release func()) {
 func (o observer) carryOutMissed() {
 	var note movesNote
 	_ = json.Unmarshal([]byte(o.store.ledger.Note(o.movesKey())), &note)
-	moves := o.Moves()
-	if note.Count < 0 || note.Count > len(moves) || note.Count > 0 && moves[note.Count-1].ID != note.Last {
-		// It is another log, whose renames were not of this node's files.
-		note.Count = len(moves)
-	}
+	missed, count := o.Missed(note.Count, note.Last)
 	hasFiles := slices.ContainsFunc(o.allDirs(), func(d *Dir) bool { return !d.table.Empty() })
-	for i := note.Count; i < len(moves) && hasFiles; i++ {
-		asked, _ := o.askedIn.LoadAndDelete(moves[i].ID)
-		if askedIn, _ := asked.(*Dir); !moves[i].Away || askedIn != nil {
-			release := o.Exclude(moves[i].From, moves[i].To)
-			o.CarriedOut(i + 1)
-			o.carryOut(&moves[i], i+1, askedIn)
+	for i := 0; i < len(missed) && hasFiles; i++ {
+		m := &missed[i]
+		asked, _ := o.askedIn.LoadAndDelete(m.ID)
+		if askedIn, _ := asked.(*Dir); !m.Away || askedIn != nil {
+			release := o.Exclude(m.From, m.To)
+			o.CarriedOut(m.Number)
+			o.carryOut(m, askedIn)
 			release()
 		}
 	}
-	o.CarriedOut(len(moves))
-	if len(moves) > 0 {
-		o.noteMoves(movesNote{Count: len(moves), Last: moves[len(moves)-1].ID})
+	if o.CarriedOut(count); count > 0 {
+		o.noteMoves(movesNote{Count: count, Last: o.LastMove()})
 	} else {
 		_ = o.store.ledger.SetNote(o.movesKey(), "")
 	}
 }
 
-// carryOut needs the locks that Exclude takes. count is the move's place in the log.
-func (sp *Space) carryOut(m *mirror.Moved, count int, askedIn *Dir) {
-	note := movesNote{Count: count, Last: m.ID}
+// carryOut needs the locks that Exclude takes.
+func (sp *Space) carryOut(m *mirror.Moved, askedIn *Dir) {
+	note := movesNote{Count: m.Number, Last: m.ID}
 	for _, d := range sp.excluded {
 		if m.Link {
 			d.repeatLink(m)

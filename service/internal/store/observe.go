@@ -3,6 +3,7 @@ package store
 // This file keeps the ledger in step with what the catalog says.
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 
@@ -41,7 +42,7 @@ func (o observer) Applied(c *mirror.Change) {
 		}
 	case mirror.Move, mirror.HardLink:
 		if c.Moved != nil {
-			o.carryOut(c.Moved, len(o.Moves()), askedIn)
+			o.carryOut(c.Moved, askedIn)
 		}
 	case mirror.EndLease:
 		if c.Text == o.Node && c.Owner != o.Node {
@@ -106,6 +107,16 @@ func (o observer) Refused(c *mirror.Change) {
 			l.refused(c.Version, c.Refusal)
 			l.Unlock()
 		}
+	}
+}
+
+// Settling drops the events of directories that have gone, which the log is about to forget.
+func (o observer) Settling() {
+	o.events.mu.Lock()
+	dirs := slices.Collect(maps.Keys(o.events.kept))
+	o.events.mu.Unlock()
+	for _, dir := range dirs {
+		o.dropObsoleteEvents(dir)
 	}
 }
 
@@ -228,7 +239,7 @@ func (d *Dir) reconcile(sent uint64, namespaceRemoved bool) {
 func (f File) reconcile(sent uint64, namespaceRemoved bool) {
 	r, sp := f.Record(), f.Dir.Space
 	e, published := sp.Lookup(f.Name)
-	displaced := r.Owned() && (sp.Lost(r.Version) || sp.Displaced(f.Name, sp.Node, r.Version))
+	displaced := r.Owned() && (sp.Lost(r.Version) || sp.Displaced(f.Name, r.Version))
 	// A withdrawal that was sent during the reading may be in it already.
 	withdrawing := r.State == ledger.Withdrawn && sp.Withdrawn(f.Name) != r.Version
 	switch {
@@ -239,7 +250,7 @@ func (f File) reconcile(sent uint64, namespaceRemoved bool) {
 		// Its entry is on the way.
 	case r.State == ledger.Withdrawn && published && sp.Withdraws(r, e):
 		sp.Queue(withdrawal(f.Name, r.Version, r.Sum))
-	case r.State == ledger.Withdrawn, sp.Withdrawn(f.Name) >= r.Version && !published, namespaceRemoved && !r.Owned(), displaced && !published:
+	case r.State == ledger.Withdrawn, sp.outdatesRecord(f.Name, r) && !published, namespaceRemoved && !r.Owned(), displaced && !published:
 		f.overtaken(r.Version, true)
 	case namespaceRemoved:
 		l := f.Lock()
@@ -254,6 +265,18 @@ func (f File) reconcile(sent uint64, namespaceRemoved bool) {
 	case !published && r.State != ledger.Identical:
 		f.noteOrphan()
 	}
+}
+
+// wasRemoved reports whether an entry has removed a name, of which the log has had a version.
+func (sp *Space) wasRemoved(name string, version uint64) bool {
+	_, published := sp.Lookup(name)
+	return !published && (sp.Withdrawn(name) != 0 || version != 0 && sp.Forgotten(name, version))
+}
+
+// outdatesRecord reports whether an absent name has been removed since a record's version.
+// The log never forgets that of an original before this node has heard of it.
+func (sp *Space) outdatesRecord(name string, r ledger.Record) bool {
+	return sp.Withdrawn(name) >= r.Version || !r.Owned() && sp.Forgotten(name, r.Version)
 }
 
 // replay puts a version back in a catalog that lacks it.

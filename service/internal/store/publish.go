@@ -130,7 +130,6 @@ func (l Locked) addVersion(r ledger.Record) error {
 	}
 	s.Metrics.FilesPublished.Add(1)
 	l.forgetModification()
-	sp.expected.fulfil(l.Name)
 	return nil
 }
 

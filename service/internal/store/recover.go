@@ -10,6 +10,7 @@ import (
 	"dyad/internal/disk"
 	"dyad/internal/ledger"
 	"dyad/internal/local"
+	"dyad/internal/proc"
 	"dyad/internal/retry"
 )
 
@@ -29,10 +30,10 @@ func (s *Store) Recover(roots ...string) (drafts []File) {
 		}
 		d := s.reopenDir(table.Namespace, table.Root)
 		// The last run may have granted leases until a moment ago.
-		d.Space.delayCommitsUntil(Uptime() + leaseTime)
+		d.Space.delayCommitsUntil(proc.Uptime() + leaseTime)
 		if s.Posix {
 			// It may also have died before it told other nodes of a change.
-			d.Space.delayCommitsUntil(Uptime() + trustTime)
+			d.Space.delayCommitsUntil(proc.Uptime() + trustTime)
 		}
 		d.Release()
 	}

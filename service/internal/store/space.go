@@ -48,12 +48,9 @@ type Space struct {
 	follow func()
 	// leasedUntil is the uptime before which no commit may return.
 	leasedUntil atomic.Int64
-	expected    expected
-	// early holds an *earlyFile for each owner.
-	early  sync.Map
-	events events
-	leases logLeases
-	turns  turns
+	events      events
+	leases      logLeases
+	turns       turns
 	// askedIn holds, by its version, the *Dir in which each request was made.
 	askedIn  sync.Map
 	requests requests
@@ -189,19 +186,18 @@ func unanswered(ctx context.Context, err error) string {
 	return err.Error()
 }
 
-// Refresh brings the mirror up to date, riding out a change of the catalog's holder.
+// Refresh brings the mirror up to date, riding out a change of the catalog's leader.
 func (sp *Space) Refresh(ctx context.Context) error {
-	early := sp.earlyFiles()
 	var last error
 	for began, backoff := time.Now(), retry.New(time.Millisecond, 50*time.Millisecond); ; {
 		err := sp.Sync(ctx)
-		if err == nil && sp.hasAll(early) {
+		if err == nil {
 			return nil
 		}
 		if ctx.Err() == nil {
 			last = err
 		}
-		if err != nil && time.Since(began) > fetch.GiveUpTime {
+		if time.Since(began) > fetch.GiveUpTime {
 			return failure.New(unix.EIO, "cannot reach the catalog: %w: see `dyad status`", err)
 		}
 		if backoff.Pause(ctx) != nil {

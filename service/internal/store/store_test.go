@@ -150,24 +150,6 @@ func TestAPartialFetchOutlivesTheService(t *testing.T) {
 	}
 }
 
-func TestRefreshWaitsOnlyForFilesThatWereHandedOverBeforeIt(t *testing.T) {
-	s, stop := openIn(t, tempDir(t))
-	defer stop()
-	sp, err := s.Use("test")
-	must(t, err)
-	first := mirror.Entry{Name: "f", Owner: "n", Item: mirror.Item{Kind: mirror.File, Version: 1}}
-	sp.NoteEarly(first)
-	waitedFor := sp.earlyFiles()
-	if sp.hasAll(waitedFor) {
-		t.Error("the mirror has a file that nobody has published")
-	}
-	sp.NoteEarly(mirror.Entry{Name: "g", Owner: "n", Item: mirror.Item{Kind: mirror.File, Version: 2}})
-	must(t, errors.Join(sp.Flush(t.Context(), sp.Queue(first)), sp.Sync(t.Context())))
-	if !sp.hasAll(waitedFor) {
-		t.Error("a later file prolongs the wait")
-	}
-}
-
 // A withdrawal can reach the catalog after a rebuild has noted what was sent,
 // and before it reads the log. No later event tells of it.
 func TestAWithdrawalThatARebuildHasReadLeavesNoRecord(t *testing.T) {

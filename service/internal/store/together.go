@@ -55,5 +55,5 @@ func (t *Together) End(sp *Space) {
 	// What goes makes room for what comes.
 	rank := map[mirror.Kind]int{mirror.Withdraw: -3, mirror.RemoveDir: -2, mirror.Dir: -1}
 	slices.SortStableFunc(entries, func(a, b mirror.Entry) int { return rank[a.Kind] - rank[b.Kind] })
-	sp.QueueTogether(entries)
+	sp.QueueTogether(entries, len(t.entries)-len(entries))
 }

@@ -1,4 +1,4 @@
-package embedded
+package leader
 
 import (
 	"strings"
@@ -10,19 +10,19 @@ import (
 // lastErrno is the highest error number of Linux.
 const lastErrno = unix.EHWPOISON
 
-// holderError is a failure of the holder, which travels as text.
-type holderError struct {
+// leaderError is a failure of the leader, which travels as text.
+type leaderError struct {
 	text  string
 	errno error // nil if the text names none
 }
 
-func (e holderError) Error() string { return "the catalog's holder failed: " + e.text }
-func (e holderError) Unwrap() error { return e.errno }
+func (e leaderError) Error() string { return "the catalog's leader failed: " + e.text }
+func (e leaderError) Unwrap() error { return e.errno }
 
 // parseFailure recovers the errno from the end of the text. Go words each one
 // alike on every machine and in every locale.
-func parseFailure(text []byte) error {
-	e := holderError{text: string(text)}
+func parseFailure(text string) error {
+	e := leaderError{text: text}
 	for errno := syscall.Errno(1); errno <= lastErrno; errno++ {
 		if strings.HasSuffix(e.text, ": "+errno.Error()) {
 			e.errno = errno
