@@ -2,7 +2,7 @@
 BENCH := $(BUILD)/libexec/dyad/bench
 OUTPUTS += $(BENCH)-files $(BENCH)-wire $(BENCH)-ranges
 
-$(BENCH)-%: internal/bench/programs/%.c internal/bench/programs/timed.h
+$(BENCH)-%: internal/bench/programs/%.c $(wildcard internal/bench/programs/*.h)
 	@mkdir -p $(@D)
 	$(CC) -std=gnu11 -D_GNU_SOURCE $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -o $@ $< $(LDFLAGS) $(BENCH_LIBS)
 

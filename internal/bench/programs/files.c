@@ -7,29 +7,13 @@
  * files and the other the odd, each after it has read the file before. */
 #include <sys/wait.h>
 
-#include "timed.h"
+#include "content.h"
 
-static char chunk[1 << 20];
 static const char *dir;
 static long size;
 
-static void write_file(long file) {
-    int fd = open_file(dir, file, O_WRONLY | O_CREAT | O_TRUNC);
-    for (long offset = 0, length; offset < size; offset += length) {
-        length = size - offset < (long)sizeof chunk ? size - offset : (long)sizeof chunk;
-        for (long at = 0; at < length; at += PAGE) memcpy(chunk + at, &(uint64_t){page_mark(file, offset + at)}, WORD);
-        if (write(fd, chunk, (size_t)length) != length) err(1, "write %s", file_path(dir, file));
-    }
-    if (close(fd) < 0) err(1, "close %s", file_path(dir, file));
-}
-
-static void read_file(long file) {
-    int fd = open_file(dir, file, O_RDONLY);
-    long offset = 0;
-    for (long length; (length = read(fd, chunk, sizeof chunk)) > 0; offset += length) check_pages(chunk, length, file, offset);
-    if (offset != size) errx(1, "%s has %ld bytes, not %ld", file_path(dir, file), offset, size);
-    close(fd);
-}
+static void write_file(long file) { close_written(fill_file(dir, file, size, 0), dir, file); }
+static void read_file(long file) { check_file(dir, file, size); }
 
 static void reopen(long turn) {
     static const char *path;
@@ -62,7 +46,7 @@ int main(int argc, char **argv) {
         if (strcmp(argv[1], jobs[i].name) != 0) continue;
         dir = argv[2];
         size = atol(argv[4]);
-        for (size_t at = 0; at < sizeof chunk; at++) chunk[at] = (char)(at * 2654435761u >> 13);
+        prepare_content();
         double start = await_start();
         share_out(jobs[i].step, atol(argv[3]), atol(argv[5]));
         return report(start);

@@ -3,43 +3,17 @@
  *   bench-wire serve  HOST DIR            prints its port and serves one client
  *   bench-wire copy   HOST PORT DIR COUNT
  *   bench-wire ranges HOST PORT COUNT SIZE FILE_SIZE */
-#include <arpa/inet.h>
-#include <netdb.h>
-#include <netinet/tcp.h>
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 
-#include "timed.h"
+#include "stream.h"
 
 /* A size of zero asks for the whole file. */
 struct request {
     int64_t file, offset, size;
 };
 
-static char chunk[256 << 10];
-
-static int open_socket(const char *host, const char *port, int (*attach)(int, const struct sockaddr *, socklen_t)) {
-    struct addrinfo *address, wanted = {.ai_family = AF_INET, .ai_socktype = SOCK_STREAM};
-    int problem = getaddrinfo(host, port, &wanted, &address);
-    if (problem) errx(1, "%s: %s", host, gai_strerror(problem));
-    int peer = socket(AF_INET, SOCK_STREAM, 0);
-    setsockopt(peer, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    /* A system's default may pace the stream, which would flatter DYAD. */
-    setsockopt(peer, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
-    if (attach(peer, address->ai_addr, address->ai_addrlen) < 0) err(1, "%s", host);
-    freeaddrinfo(address);
-    return peer;
-}
-
 static int serve(const char *host, const char *dir) {
-    int listener = open_socket(host, "0", bind);
-    struct sockaddr_in bound = {0};
-    if (listen(listener, 1) < 0 || getsockname(listener, (struct sockaddr *)&bound, &(socklen_t){sizeof bound}) < 0)
-        err(1, "listen");
-    printf("%d\n", ntohs(bound.sin_port));
-    fflush(stdout);
-    int peer = accept(listener, NULL, NULL);
-    close(listener);
+    int peer = accept_one(host);
 
     double start = clock_seconds();
     for (struct request asked; recv(peer, &asked, sizeof asked, MSG_WAITALL) == sizeof asked;) {
@@ -47,8 +21,7 @@ static int serve(const char *host, const char *dir) {
         struct stat status;
         if (!asked.size && fstat(fd, &status) == 0) asked.size = status.st_size;
         send(peer, &asked.size, sizeof asked.size, asked.size ? MSG_MORE : 0);
-        for (off_t at = asked.offset, end = at + asked.size; at < end;)
-            if (sendfile(peer, fd, &at, (size_t)(end - at)) <= 0) err(1, "send");
+        send_bytes(peer, fd, asked.offset, asked.size);
         close(fd);
     }
     return report(start);
@@ -63,10 +36,7 @@ static int64_t receive_size(int peer) {
 static void copy_file(int peer, const char *dir, long file) {
     send(peer, &(struct request){.file = file}, sizeof(struct request), 0);
     int fd = open_file(dir, file, O_WRONLY | O_CREAT | O_TRUNC);
-    for (int64_t left = receive_size(peer), got; left > 0; left -= got) {
-        got = recv(peer, chunk, left < (int64_t)sizeof chunk ? (size_t)left : sizeof chunk, 0);
-        if (got <= 0 || write(fd, chunk, (size_t)got) != got) err(1, "copy %s", file_path(dir, file));
-    }
+    receive_bytes(peer, fd, receive_size(peer));
     close(fd);
 }
 
