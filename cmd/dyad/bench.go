@@ -53,6 +53,7 @@ The largest, md-28m, needs 7.2 GiB for each pair.`,
 	flags.IntSliceVar(&options.Readers, "readers", []int{1}, "the numbers of reading processes in the fetch rows")
 	flags.IntVar(&options.Consumers, "consumers", 3, "the nodes that receive the broadcast")
 	flags.IntVar(&options.Pairs, "pairs", 1, "the pairs of producer and consumer in the md rows")
+	flags.IntVar(&options.Nodes, "nodes", 8, "the nodes in the group row, of which half publish and half read")
 	flags.IntVar(&options.Count, "count", 0, "the number of files in every row, in place of its own")
 	flags.IntVar(&options.Repeat, "repeat", 5, "the rounds of each row, of which the best counts")
 	flags.StringVar(&options.Dir, "dir", "/dev/shm", "where the files go, on every node")

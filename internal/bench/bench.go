@@ -42,6 +42,8 @@ type Options struct {
 	Consumers int
 	// Pairs is the number of producers, each with its consumer, of frames.
 	Pairs int
+	// Nodes is the size of the group whose rate is measured. Half of it publishes.
+	Nodes int
 	// Count, if not zero, replaces each row's number of files.
 	Count  int
 	Repeat int
@@ -108,6 +110,9 @@ func Run(ctx context.Context, options Options) (Report, error) {
 	for _, work := range rows {
 		for _, setup := range options.setups(work) {
 			result := Result{Row: work.Name, Work: work.title(), Setup: setup, Count: work.count, Bytes: work.size}
+			if work.family() == "group" {
+				result.Files = work.count * work.nodes / 2
+			}
 			err := measure(ctx, options, work, &result, func() {
 				options.Progress(done+len(result.Seconds), total, work.Name+", "+setup.label())
 			})

@@ -20,6 +20,9 @@ func (o *Options) Complete(ctx context.Context) (err error) {
 	if slices.Min(append([]int{o.Consumers, o.Pairs, o.Repeat}, o.Readers...)) < 1 || o.Count < 0 || o.Timeout <= 0 {
 		return errors.New("--readers, --consumers, --pairs, --count, --repeat and --timeout must be above zero")
 	}
+	if o.Nodes < 2 || o.Nodes%2 != 0 {
+		return errors.New("--nodes must be even, and at least 2")
+	}
 	if _, err := o.selectRows(); err != nil {
 		return err
 	}

@@ -38,6 +38,11 @@ type Result struct {
 	// the worst over the same. Both are zero after an Error.
 	TimesRaw      float64 `json:"times_raw,omitempty"`
 	WorstTimesRaw float64 `json:"worst_times_raw,omitempty"`
+	// Files is the number that the whole group publishes in a round of the group
+	// row. FilesPerSecond and RawFilesPerSecond are its best rounds' rates.
+	Files             int     `json:"files,omitempty"`
+	FilesPerSecond    float64 `json:"files_per_second,omitempty"`
+	RawFilesPerSecond float64 `json:"raw_files_per_second,omitempty"`
 	// Speedup is the best round of LLNL's DYAD, in any mode, over this one's.
 	Speedup float64 `json:"speedup,omitempty"`
 	Error   string  `json:"error,omitempty"`
@@ -59,6 +64,7 @@ func (r *Report) add(result Result) {
 	if result.Error == "" {
 		raw := slices.Min(result.RawSeconds)
 		result.TimesRaw, result.WorstTimesRaw = slices.Min(result.Seconds)/raw, slices.Max(result.Seconds)/raw
+		result.FilesPerSecond, result.RawFilesPerSecond = float64(result.Files)/slices.Min(result.Seconds), float64(result.Files)/raw
 	}
 	// Peers come after the setups that they are compared with.
 	for i := range r.Results {
@@ -92,7 +98,7 @@ func (r Report) WriteTable(out io.Writer) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "WORK\tSETUP\tEACH\tRAW\t× RAW\tWORST\tAGAINST PEER")
 	var last string
-	var failures []string
+	var rates, failures []string
 	for _, result := range r.Results {
 		work := result.Work
 		if work == last {
@@ -104,6 +110,10 @@ func (r Report) WriteTable(out io.Writer) error {
 			fmt.Fprintf(table, "%s\t%s\tfailed\t\t\t\t\n", work, result.label())
 			continue
 		}
+		if result.Files > 0 {
+			rates = append(rates, fmt.Sprintf("%s, %s: %.0f files a second (raw: %.0f)",
+				result.Row, result.label(), result.FilesPerSecond, result.RawFilesPerSecond))
+		}
 		var speedup string
 		if result.Speedup > 0 {
 			speedup = fmt.Sprintf("%.1f× as fast", result.Speedup)
@@ -114,7 +124,7 @@ func (r Report) WriteTable(out io.Writer) error {
 	if err := table.Flush(); err != nil {
 		return err
 	}
-	_, err := fmt.Fprintf(out, "\n%s\n", strings.Join(append(failures, r.caption()+"."), "\n"))
+	_, err := fmt.Fprintf(out, "\n%s\n", strings.Join(slices.Concat(rates, failures, []string{r.caption() + "."}), "\n"))
 	return err
 }
 

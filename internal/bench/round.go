@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"time"
 )
 
 // round is one run of a row's work, or of its raw counterpart, in directories
@@ -86,6 +87,9 @@ func (r *round) program(node int, name string, args ...any) job {
 	for _, arg := range args {
 		j.args = append(j.args, fmt.Sprint(arg))
 	}
+	if r.unnumbered {
+		j.args = append(j.args, "--unnumbered")
+	}
 	if r.managed {
 		dir := r.group.managedDir(node)
 		j = j.with("DYAD_PATH_PRODUCER="+dir, "DYAD_PATH_CONSUMER="+dir, "DYAD_KVS_NAMESPACE="+r.name).with(r.env...)
@@ -93,9 +97,12 @@ func (r *round) program(node int, name string, args ...any) job {
 	return j
 }
 
-// preloaded is the program that knows nothing of DYAD.
-func (r *round) preloaded(node int, args ...any) job {
-	j := r.program(node, "files", args...)
+// preloaded is the program that writes and reads files in order.
+func (r *round) preloaded(node int, args ...any) job { return r.ordinary(node, "files", args...) }
+
+// ordinary is a program that knows nothing of DYAD.
+func (r *round) ordinary(node int, name string, args ...any) job {
+	j := r.program(node, name, args...)
 	if r.managed {
 		j = j.with("LD_PRELOAD=" + filepath.Join(r.group.prefix(), "lib/libdyad_wrapper.so"))
 	}
@@ -128,8 +135,10 @@ func (r *round) start(j job) (started *process) {
 }
 
 // race lets timed programs start together, and returns the seconds of the slowest.
-func (r *round) race(jobs ...job) (slowest float64) {
-	var racers []*process
+func (r *round) race(jobs ...job) float64 { return r.raceWith(nil, jobs...) }
+
+// raceWith is race, joined by programs that have started already.
+func (r *round) raceWith(racers []*process, jobs ...job) (slowest float64) {
 	for _, j := range jobs {
 		j.gated = true
 		if started := r.start(j); started != nil {
@@ -140,6 +149,7 @@ func (r *round) race(jobs ...job) (slowest float64) {
 		seconds float64
 		err     error
 	}
+	start := time.Now()
 	outcomes := make(chan outcome)
 	for _, racer := range racers {
 		go func() {
@@ -160,6 +170,9 @@ func (r *round) race(jobs ...job) (slowest float64) {
 		result := <-outcomes
 		slowest = max(slowest, result.seconds)
 		r.fail(result.err)
+	}
+	if r.wallClock {
+		return time.Since(start).Seconds()
 	}
 	return slowest
 }

@@ -11,8 +11,6 @@ const (
 	kib = 1 << 10
 	mib = 1 << 20
 	gib = 1 << 30
-
-	rangedFileSize = gib
 )
 
 // Row is a kind of work.
@@ -22,6 +20,15 @@ type Row struct {
 	what  string
 	count int
 	size  int64
+	// fileSize is that of the one file, in the rows that read parts of it.
+	fileSize int64
+	// writeRate, if not zero, paces the writer of a latency row, in bytes a second.
+	writeRate int64
+	// unnumbered gives the files names that form no series.
+	unnumbered bool
+	// wallClock times a race from outside. With more programs than cores, one may
+	// end before another has started its own clock.
+	wallClock bool
 
 	run, raw func(*round) float64
 	// env is given to the programs that use DYAD.
@@ -38,6 +45,8 @@ func Rows() []Row {
 		fetching   = "Fetch and read %d × %s"
 		publishing = "Write and publish %d × %s"
 		frames     = "Molecular dynamics, %d frames of %s"
+		reading    = "Read %d × %s, unnumbered, "
+		closing    = "From close to a waiting reader, %d × %s"
 	)
 	return []Row{
 		{Name: "fetch-4k", what: fetching, count: 2000, size: 4 * kib, run: fetch, raw: rawFetch},
@@ -48,13 +57,30 @@ func Rows() []Row {
 		{Name: "publish-async", what: publishing + ", asynchronously", count: 2000, size: 4 * kib, run: publish, raw: rawFetch,
 			env: []string{"DYAD_ASYNC_PUBLISH=1"}},
 		{Name: "handoff", what: "Write to a waiting reader, %d × %s", count: 2000, size: 4 * kib, run: handOff, raw: rawFetch},
-		{Name: "range-4k", what: "Read %d ranges of %s", count: 2000, size: 4 * kib, run: ranges, raw: rawRanges, oursOnly: true},
-		{Name: "range-64k", what: "Read %d ranges of %s", count: 2000, size: 64 * kib, run: ranges, raw: rawRanges, oursOnly: true},
+		{Name: "range-4k", what: "Read %d ranges of %s", count: 2000, size: 4 * kib, fileSize: gib, run: ranges, raw: rawRanges, oursOnly: true},
+		{Name: "range-64k", what: "Read %d ranges of %s", count: 2000, size: 64 * kib, fileSize: gib, run: ranges, raw: rawRanges, oursOnly: true},
 		{Name: "broadcast", what: "Broadcast %d × %s", count: 8, size: 28 * mib, run: fetch, raw: rawFetch},
 		{Name: "md-644k", what: frames, count: 128, size: 644 * kib, run: streamFrames, raw: rawFrames},
 		{Name: "md-28m", what: frames, count: 128, size: 28*mib + mib/2, run: streamFrames, raw: rawFrames},
 		{Name: "reopen", what: "Open a cached copy %d times (%s)", count: 200_000, size: 4 * kib, run: reopen, raw: rawReopen,
 			env: []string{"DYAD_IMMUTABLE=1"}, oursOnly: true},
+		{Name: "unnumbered-write", what: publishing + ", unnumbered", count: 2000, size: 4 * kib, unnumbered: true, run: publish, raw: rawFetch},
+		{Name: "unnumbered-read", what: reading + "as written", count: 2000, size: 4 * kib, unnumbered: true, run: fetch, raw: rawFetch},
+		{Name: "unnumbered-listed", what: reading + "as listed", count: 2000, size: 4 * kib, unnumbered: true,
+			run: publishAndVisit("listed"), raw: copyAndVisit("listed"), oursOnly: true},
+		{Name: "unnumbered-shuffled", what: reading + "shuffled", count: 2000, size: 4 * kib, unnumbered: true,
+			run: publishAndVisit("shuffled"), raw: copyAndVisit("shuffled")},
+		{Name: "absent", what: "Stat %d absent names among files of %s", count: 2000, size: 4 * kib, unnumbered: true,
+			run: publishAndVisit("absent"), raw: rawFetch, oursOnly: true},
+		{Name: "peek", what: "Open a large file and read %d × %s of it", count: 100, size: 4 * kib, fileSize: gib, unnumbered: true,
+			run: peek, raw: rawRanges},
+		{Name: "latency-4k", what: closing, count: 100, size: 4 * kib, unnumbered: true, run: latency, raw: latency},
+		{Name: "latency-1m", what: closing, count: 100, size: mib, unnumbered: true, run: latency, raw: latency},
+		{Name: "latency-1g", what: closing + " at 250 MB/s", count: 1, size: gib, writeRate: 250e6, unnumbered: true, run: latency, raw: latency},
+		{Name: "origin", what: "Read %d × %s from the origin", count: 2000, size: 4 * kib, unnumbered: true,
+			run: readOrigin, raw: rawFetch, oursOnly: true},
+		{Name: "group", what: "Publish and read %d × %s in each pair", count: 500, size: 4 * kib, unnumbered: true, wallClock: true,
+			run: streamFrames, raw: rawFrames},
 	}
 }
 
@@ -71,6 +97,8 @@ func (r Row) title() string {
 		return fmt.Sprintf("%s, %d readers", title, r.readers)
 	case r.family() == "broadcast":
 		return fmt.Sprintf("%s to %d nodes", title, r.nodes-1)
+	case r.family() == "group":
+		return fmt.Sprintf("%s of %d nodes", title, r.nodes)
 	case r.nodes > 2:
 		return fmt.Sprintf("%s, %d pairs", title, r.nodes/2)
 	}
@@ -114,6 +142,8 @@ func (o Options) selectRows() (rows []Row, err error) {
 			row.nodes = min(1+o.Consumers, max(2, cmp.Or(o.Ranks, 1+o.Consumers)))
 		case "md":
 			row.nodes = 2 * o.Pairs
+		case "group":
+			row.nodes = min(o.Nodes, max(2, cmp.Or(o.Ranks, o.Nodes)/2*2))
 		}
 		for _, row.readers = range readers {
 			rows = append(rows, row)

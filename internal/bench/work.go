@@ -18,29 +18,32 @@ func fetch(r *round) float64 {
 	return readEverywhere(r)
 }
 
-func rawFetch(r *round) float64 {
+func rawFetch(r *round) float64 { return writeAndCopy(r) + readEverywhere(r) }
+
+// writeAndCopy times only the copying.
+func writeAndCopy(r *round) float64 {
 	publish(r)
 	var copies []job
 	for node := 1; node < r.nodes; node++ {
 		copies = append(copies, r.wire(0, node, "copy", r.path(node), r.count))
 	}
-	return r.race(copies...) + readEverywhere(r)
+	return r.race(copies...)
 }
 
 func handOff(r *round) float64 { return r.race(r.files(1, "answer", 1), r.files(0, "ask", 1)) }
 
 func writeRangedFile(r *round) {
-	r.race(r.preloaded(0, "write", r.path(0), 1, rangedFileSize, 1))
+	r.race(r.preloaded(0, "write", r.path(0), 1, r.fileSize, 1))
 }
 
 func ranges(r *round) float64 {
 	writeRangedFile(r)
-	return r.race(r.program(1, "ranges", r.path(1), r.count, r.size, rangedFileSize))
+	return r.race(r.program(1, "ranges", r.path(1), r.count, r.size, r.fileSize))
 }
 
 func rawRanges(r *round) float64 {
 	writeRangedFile(r)
-	return r.race(r.wire(0, 1, "ranges", r.count, r.size, rangedFileSize))
+	return r.race(r.wire(0, 1, "ranges", r.count, r.size, r.fileSize))
 }
 
 // frameJobs returns a job for each pair, on its producer (side 0) or consumer (1).

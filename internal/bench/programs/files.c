@@ -1,4 +1,4 @@
-/* An ordinary program that writes files f0, f1, ... or reads and checks them.
+/* An ordinary program that writes files, or reads and checks them.
  *
  *   bench-files write|read|reopen DIR COUNT SIZE PROCESSES
  *   bench-files ask|answer        DIR COUNT SIZE 1
@@ -38,6 +38,7 @@ static void share_out(void (*step)(long), long count, long processes) {
 }
 
 int main(int argc, char **argv) {
+    argc = choose_names(argc, argv);
     static const struct {
         const char *name;
         void (*step)(long);

@@ -6,13 +6,14 @@
 
 #include <err.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "names.h"
 
 enum { PAGE = 4096, WORD = sizeof(uint64_t) };
 
@@ -30,13 +31,6 @@ static inline double await_start(void) {
 }
 
 static inline int report(double start) { return printf("%.9f\n", clock_seconds() - start) < 0; }
-
-/* The result lasts until the next call. */
-static inline const char *file_path(const char *dir, long file) {
-    static char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/f%ld", dir, file);
-    return path;
-}
 
 static inline int open_file(const char *dir, long file, int flags) {
     int fd = open(file_path(dir, file), flags, 0644);

@@ -48,6 +48,7 @@ static void read_range(int peer, long offset, long size) {
 }
 
 int main(int argc, char **argv) {
+    argc = choose_names(argc, argv);
     if (argc == 4 && strcmp(argv[1], "serve") == 0) return serve(argv[2], argv[3]);
     int copying = argc == 6 && strcmp(argv[1], "copy") == 0;
     if (!copying && (argc != 7 || strcmp(argv[1], "ranges") != 0)) errx(2, "this program is for dyad bench");
