@@ -95,6 +95,8 @@ type Hosted interface {
 	Attach(Host)
 	// Serve adds to reply the answer to a request that another node made with a Call.
 	Serve(ctx context.Context, request, reply []byte) ([]byte, error)
+	// Role reports whether this node leads, or else the mode in which it calls the one that does.
+	Role() (leads bool, mode string)
 }
 
 // Call takes a request to another node's Serve, and returns the reply.
@@ -104,12 +106,14 @@ type Call func(ctx context.Context, request []byte) ([]byte, error)
 type Host struct {
 	// Node is the name by which other nodes Connect to this one.
 	Node string
-	// Connect returns a Call over the transport that users chose.
-	Connect func(ctx context.Context, node string) (Call, error)
-	// Isolated reports whether this node, rather than one other, is cut off.
+	// Connect returns a Call over the transport that users chose, and its mode.
+	Connect func(ctx context.Context, node string) (Call, string, error)
+	// ReachesOthers reports whether that transport reaches any node but one.
+	ReachesOthers func(ctx context.Context, but string) bool
+	// Isolated reports whether this node, rather than one other, is cut off from the group.
 	Isolated func(context.Context) bool
 	// Compact returns a snapshot: batches that mean the same as the whole log that
 	// it is given. A Cursor that lies before a snapshot's end is given the snapshot,
-	// in the same epoch, so its first batch must tell readers to start over.
+	// in the same epoch, so its first batch must tell readers to start over. It may be nil.
 	Compact func(ctx context.Context, log iter.Seq[[]byte]) ([][]byte, error)
 }

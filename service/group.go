@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 
+	"dyad/catalog"
 	"dyad/internal/local"
 	"dyad/internal/settings"
 )
@@ -20,6 +21,9 @@ func (s *Service) status() local.NodeStatus {
 		Producer: s.Producer, Consumer: s.Consumer, BytesCached: s.store.CachedBytes()}
 	if s.exporter != nil {
 		row.Metrics = s.exporter.Address
+	}
+	if hosted, ok := s.Catalog.(catalog.Hosted); ok {
+		row.Leads, row.CatalogDTL = hosted.Role()
 	}
 	s.counts.Fill(&row)
 	row.Waiters, row.Waiting = oldestFirst(s.node.Waiting())

@@ -195,9 +195,11 @@ type faultyCatalog struct {
 
 // Attach leaves the catalog on its own transport, which the switches for peers do not reach.
 func (c faultyCatalog) Attach(host catalog.Host) {
-	host.Connect = func(context.Context, string) (catalog.Call, error) { return nil, errors.ErrUnsupported }
+	host.Connect = func(context.Context, string) (catalog.Call, string, error) { return nil, "", errors.ErrUnsupported }
 	c.Catalog.(catalog.Hosted).Attach(host)
 }
+
+func (c faultyCatalog) Role() (bool, string) { return c.Catalog.(catalog.Hosted).Role() }
 
 func (c faultyCatalog) Serve(context.Context, []byte, []byte) ([]byte, error) {
 	return nil, errors.ErrUnsupported

@@ -134,7 +134,8 @@ func (s *Service) wire(ctx context.Context) (err error) {
 		return err
 	}
 	if hosted, ok := s.Catalog.(catalog.Hosted); ok {
-		hosted.Attach(catalog.Host{Node: s.Node, Connect: s.router.ConnectCatalog, Isolated: s.router.Isolated, Compact: mirror.Compact})
+		hosted.Attach(catalog.Host{Node: s.Node, Connect: s.router.ConnectCatalog, ReachesOthers: s.router.ReachesOthers,
+			Isolated: s.router.Isolated, Compact: mirror.Compact})
 	}
 	fetcher := &fetch.Fetcher{Router: s.router, Counters: &s.counts.Fetch, NoChecksum: s.NoChecksum, Log: s.Log}
 	s.store.Peers, s.node = peers{fetcher}, node.New(s.store, s.writers, fetcher, s.Origin)

@@ -1,7 +1,6 @@
 package embedded
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -9,9 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
 
+	"dyad/catalog/internal/leader"
 	"dyad/dtl"
 	"dyad/dtl/tcp"
 )
@@ -19,91 +18,98 @@ import (
 // unshareLocks gives the next node locks of its own, as localflock does.
 func unshareLocks(t *testing.T, dir string) {
 	t.Helper()
-	_, err := OpenGroup(dir, true)
-	must(t, err)
 	for _, name := range []string{"holder.lock", "holder.fcntl"} {
 		must(t, os.RemoveAll(dir+"/dyad/"+name))
 	}
 }
 
-func holds(c *Catalog) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.holder != nil
+func leads(c *Catalog) bool {
+	leads, _ := c.Role()
+	return leads
 }
 
-func TestOneHolderWhereLocksAreLocal(t *testing.T) {
+func TestOneLeaderWhereLocksAreLocal(t *testing.T) {
 	dir := t.TempDir()
 	first := join(t, dir)
 	must(t, first.Append(t.Context(), "dyad", []byte("a")))
 	unshareLocks(t, dir)
-	var log bytes.Buffer
-	second, err := Open(dir, tcp.Backend(), dtl.Config{Log: zerolog.New(zerolog.SyncWriter(&log))})
-	must(t, err)
+	second := join(t, dir)
 	must(t, second.Append(t.Context(), "dyad", []byte("b")))
-	read(t, first, "a", "b")
+	if read(t, first, "a", "b"); leads(second) {
+		t.Error("there are two leaders")
+	}
 	must(t, first.Close())
 	read(t, second, "a", "b")
-	must(t, second.Close())
-	if strings.Count(log.String(), "are not shared") != 1 {
-		t.Errorf("the log is %s", &log)
-	}
 }
 
-func TestOneOfManyWithLocksSucceedsADeadHolder(t *testing.T) {
-	dir := t.TempDir()
-	for round := range 5 {
-		first := join(t, dir)
-		var nodes []*Catalog
-		for range 6 {
-			nodes = append(nodes, join(t, dir))
+func TestOneOfManyClaimsWins(t *testing.T) {
+	group, err := OpenGroup(t.TempDir(), true)
+	must(t, err)
+	var last leader.Term
+	for round := range uint64(5) {
+		won := make(chan leader.Term, 6)
+		var claims errgroup.Group
+		for i := range uint64(cap(won)) {
+			claims.Go(func() error {
+				next := leader.Term{ID: 10*round + i + 1}
+				first, err := (&record{Group: group}).Claim(t.Context(), last, next)
+				if first {
+					won <- next
+				}
+				return err
+			})
 		}
-		must(t, first.Close())
-		var takeovers errgroup.Group
-		for _, c := range nodes {
-			takeovers.Go(func() error { return c.takeOver(locks{}) })
-		}
-		must(t, takeovers.Wait())
-		holders := 0
-		for _, c := range nodes {
-			if holds(c) {
-				holders++
-			}
-			if c.known != nodes[0].known {
-				t.Errorf("round %d: one node follows %v, another %v", round, c.known, nodes[0].known)
-			}
-		}
-		if holders != 1 {
-			t.Errorf("round %d: %d holders", round, holders)
-		}
-		for _, c := range nodes {
-			must(t, c.Close())
+		must(t, claims.Wait())
+		if last, _ = (&record{Group: group}).Latest(t.Context()); len(won) != 1 || <-won != last {
+			t.Fatalf("round %d did not go to %+v alone", round, last)
 		}
 	}
 }
 
-func TestAHolderTakenForDeadStepsDown(t *testing.T) {
+func TestALeaderTakenForDeadStepsDown(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	slow := join(t, dir)
 	must(t, slow.Append(t.Context(), "dyad", []byte("a")))
 	// The others cannot reach it, as if it were frozen.
-	silent, _ := json.Marshal(address{Addr: "nowhere", Epoch: slow.known.Epoch})
-	must(t, os.WriteFile(dir+"/dyad/"+holderFile, silent, 0o600))
-	unshareLocks(t, dir)
+	term := slow.readTerm(holderFile)
+	term.Addr = "nowhere"
+	silent, _ := json.Marshal(term)
+	must(t, os.WriteFile(slow.path(holderFile), silent, 0o600))
 	next := join(t, dir)
 	must(t, next.Append(t.Context(), "dyad", []byte("b")))
-	for began := time.Now(); holds(slow); time.Sleep(10 * time.Millisecond) {
+	read(t, slow, "a", "b")
+	for began := time.Now(); leads(slow); time.Sleep(10 * time.Millisecond) {
 		if time.Since(began) > time.Minute {
-			t.Fatal("there are two holders")
+			t.Fatal("there are two leaders")
 		}
 	}
-	read(t, slow, "a", "b")
+	if _, _, err := (&record{Group: slow.Group}).Open(t.Context(), term, "dyad", true, nil); err == nil {
+		t.Error("a term that is over has replaced a log")
+	}
+	read(t, next, "a", "b")
+}
+
+func TestAHolderOfAnOlderReleaseIsLeftAlone(t *testing.T) {
+	t.Parallel()
+	dir := version1(t)
+	group, err := OpenGroup(dir, false)
+	must(t, err)
+	held, err := group.lock()
+	must(t, err)
+	defer held.close()
+	if _, err := Open(dir, tcp.Backend(), dtl.Config{}); err == nil || !strings.Contains(err.Error(), "older release") {
+		t.Errorf("got %v", err)
+	}
+	if group, err = OpenGroup(dir, false); err != nil || group.identity.Version != 1 {
+		t.Errorf("the directory became %+v, %v", group, err)
+	}
 }
 
 func TestDamagedClaimsDoNotStopAStart(t *testing.T) {
 	dir := version1(t)
 	must(t, os.MkdirAll(dir+"/dyad/"+claimsDir, 0o700))
-	must(t, os.WriteFile(fmt.Sprint(dir, "/dyad/", claimOn(address{})), []byte("{"), 0o600))
+	must(t, os.WriteFile(fmt.Sprint(dir, "/dyad/", claimOn(leader.Term{})), []byte("{"), 0o600))
 	must(t, os.RemoveAll(dir+"/dyad/"+holderFile))
 	read(t, join(t, dir), "first", "second")
 }

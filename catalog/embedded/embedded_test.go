@@ -1,7 +1,6 @@
 package embedded
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -17,7 +16,6 @@ import (
 	"dyad/catalog/catalogtest"
 	"dyad/dtl"
 	"dyad/dtl/tcp"
-	"dyad/internal/wire"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("os/signal.loop")) }
@@ -72,6 +70,9 @@ func TestVersion1Opens(t *testing.T) {
 	if string(secret) != "the secret of a group in a test." || len(cards) != 1 || string(cards["n1"]) != `{"node":"n1"}` {
 		t.Errorf("got %q and %q, %v", secret, cards, err)
 	}
+	if g, err := OpenGroup(filepath.Dir(c.dir), false); err != nil || g.identity.Version != 2 || string(g.identity.Secret) != string(secret) {
+		t.Errorf("the directory became %+v, %v", g, err)
+	}
 }
 
 func TestOtherVersionsAndDamageAreRefused(t *testing.T) {
@@ -79,9 +80,9 @@ func TestOtherVersionsAndDamageAreRefused(t *testing.T) {
 	path := dir + "/dyad/group.json"
 	sound, err := os.ReadFile(path)
 	must(t, err)
-	for _, text := range []string{strings.Replace(string(sound), ":1,", ":2,", 1), "", `{"version":1,"secret":""}`} {
+	for _, text := range []string{strings.Replace(string(sound), ":1,", ":3,", 1), "", `{"version":1,"secret":""}`} {
 		must(t, os.WriteFile(path, []byte(text), 0o600))
-		if _, err := OpenGroup(dir, true); err == nil || !strings.Contains(err.Error(), path+" is damaged or not of format version 1") {
+		if _, err := OpenGroup(dir, true); err == nil || !strings.Contains(err.Error(), path+" is damaged or not of format version 1 to 2") {
 			t.Errorf("%q gave %v", text, err)
 		}
 	}
@@ -132,7 +133,7 @@ func TestHandOverLosesNoAcknowledgedBatch(t *testing.T) {
 	dir := t.TempDir()
 	holder := join(t, dir)
 	epochs := map[uint64]bool{}
-	acknowledged := 0
+	acknowledged, lineage := 0, read(t, holder).Lineage
 	for round := range 5 {
 		nodes := []*Catalog{join(t, dir), join(t, dir)}
 		var appends errgroup.Group
@@ -155,11 +156,11 @@ func TestHandOverLosesNoAcknowledgedBatch(t *testing.T) {
 		for _, batch := range r.Batches {
 			seen[string(batch.Data)] = true
 		}
-		if len(seen) != acknowledged || epochs[r.Cursor.Epoch] || r.Lineage != holder.lineage {
+		if len(seen) != acknowledged || epochs[r.Cursor.Epoch] || r.Lineage != lineage {
 			t.Fatalf("round %d: %d of %d batches in epoch %x, after %v", round, len(seen), acknowledged, r.Cursor.Epoch, epochs)
 		}
 		epochs[r.Cursor.Epoch] = true
-		if holder = nodes[0]; holder.holder == nil {
+		if holder = nodes[0]; !leads(holder) {
 			holder = nodes[1]
 		}
 	}
@@ -186,29 +187,4 @@ func TestDisbandWaitsForTheHolder(t *testing.T) {
 	read(t, c, "first", "second")
 	must(t, errors.Join(c.Close(), c.Disband()))
 	read(t, join(t, dir))
-}
-
-func FuzzRequest(f *testing.F) {
-	const namespace = "n"
-	for op := range byte(opAwait + 2) {
-		f.Add(op, true, uint64(op)<<62, []byte("batch"), uint8(0))
-		f.Add(op, true, uint64(op), []byte{}, op)
-	}
-	c := join(f, f.TempDir())
-	ended, cancel := context.WithCancel(context.Background())
-	cancel()
-	f.Fuzz(func(t *testing.T, op byte, current bool, offset uint64, batch []byte, cut uint8) {
-		epoch := c.holder.Epoch
-		if !current {
-			epoch++
-		}
-		request := append(wire.AppendWord(wire.AppendWord(wire.AppendText([]byte{op}, namespace), epoch), offset), batch...)
-		var reply dtl.Reply
-		if err := c.holder.serve(ended, request[:max(0, len(request)-int(cut))], &reply); (err == nil) != (len(reply.Head) > 0) {
-			t.Errorf("got %v with a reply of %d bytes", err, len(reply.Head))
-		}
-		if _, err := c.Read(t.Context(), namespace, catalog.Cursor{}); err != nil {
-			t.Errorf("the log was harmed: %v", err)
-		}
-	})
 }

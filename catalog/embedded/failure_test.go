@@ -6,59 +6,21 @@ import (
 	"errors"
 	"net"
 	"os"
-	"strings"
 	"syscall"
 	"testing"
 
 	"dyad/catalog"
+	"dyad/catalog/internal/leader"
 )
 
-func TestAFullGroupDirectoryIsReportedOnEveryNode(t *testing.T) {
-	dir := t.TempDir()
-	holder, other := join(t, dir), join(t, dir)
-	must(t, other.Append(t.Context(), "dyad", []byte("a")))
-	full, err := os.OpenFile("/dev/full", os.O_RDWR, 0)
-	must(t, err)
-	defer full.Close()
-	log, err := holder.holder.log("dyad")
-	must(t, err)
-	swap := func() {
-		log.mu.Lock()
-		defer log.mu.Unlock()
-		log.file, full = full, log.file
-	}
-	swap()
-	for _, c := range []*Catalog{holder, other} {
-		if err := c.Append(t.Context(), "dyad", []byte("b")); !errors.Is(err, syscall.ENOSPC) || !strings.Contains(err.Error(), "DYAD_GROUP") {
-			t.Errorf("got %v", err)
-		}
-	}
-	swap()
-	must(t, other.Append(t.Context(), "dyad", []byte("c")))
-	read(t, other, "a", "c")
-}
-
-func TestAFailureNamesOnlyItsOwnErrno(t *testing.T) {
-	for text, want := range map[string]error{
-		"write f: no such device or address": syscall.ENXIO,
-		"write f: no such device":            syscall.ENODEV,
-		"write f: disk quota exceeded":       syscall.EDQUOT,
-		"offset 9 is past the end":           nil,
-	} {
-		if err := parseFailure([]byte(text)); !errors.Is(errors.Unwrap(err), want) || !strings.HasSuffix(err.Error(), text) {
-			t.Errorf("%q gave %v, caused by %v", text, err, errors.Unwrap(err))
-		}
-	}
-}
-
-func TestACallEndsWhileTheHolderIsLookedFor(t *testing.T) {
+func TestACallEndsWhileTheLeaderIsLookedFor(t *testing.T) {
 	dir := t.TempDir()
 	first, c := join(t, dir), join(t, dir)
 	silent, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	defer silent.Close()
 	must(t, first.Close())
-	text, _ := json.Marshal(address{Addr: silent.Addr().String(), Epoch: 1})
+	text, _ := json.Marshal(leader.Term{Addr: silent.Addr().String(), ID: 1})
 	must(t, os.WriteFile(c.path(holderFile), text, 0o600))
 
 	ctx, cancel := context.WithCancel(t.Context())
@@ -67,7 +29,7 @@ func TestACallEndsWhileTheHolderIsLookedFor(t *testing.T) {
 	asked, err := silent.Accept()
 	must(t, err)
 	cancel()
-	if err := <-done; !errors.Is(err, context.Canceled) || holds(c) {
+	if err := <-done; !errors.Is(err, context.Canceled) || leads(c) {
 		t.Errorf("the call waited for the search, and gave %v", err)
 	}
 	asked.Close()

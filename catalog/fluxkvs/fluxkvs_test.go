@@ -3,10 +3,11 @@
 package fluxkvs
 
 import (
+	"bytes"
 	"context"
-	"encoding/json"
-	"errors"
+	"flag"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -18,9 +19,18 @@ import (
 	"dyad/catalog"
 	"dyad/catalog/catalogtest"
 	"dyad/internal/flux/fluxtest"
+	"dyad/internal/journal"
+	"dyad/internal/wire"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	if mode := os.Getenv(leaderVariable); mode != "" {
+		lead(mode)
+	}
+	// The parallel tests mostly wait for a takeover.
+	_ = flag.Set("test.parallel", "10")
+	goleak.VerifyTestMain(m)
+}
 
 func must(t testing.TB, err error) {
 	t.Helper()
@@ -68,10 +78,10 @@ func TestNamespacesThatUsersManage(t *testing.T) {
 		must(t, reader.Follow(ctx, 1))
 		before := reader.Lineage
 		instance.Run(t, 0, "kvs", "namespace", "remove", "gone")
-		page, err := reader.Catalog.Await(ctx, "gone", reader.Cursor)
-		must(t, err)
-		if page.Lineage == before || page.Epoch == reader.Cursor.Epoch {
-			t.Errorf("the removal went unnoticed: %+v", page)
+		for page := (catalog.Page{Lineage: before}); page.Lineage == before; {
+			var err error
+			page, err = reader.Catalog.Await(ctx, "gone", reader.Cursor)
+			must(t, err)
 		}
 		must(t, reader.CatchUp(ctx))
 		must(t, reader.Check())
@@ -118,68 +128,77 @@ func TestNamespacesThatUsersManage(t *testing.T) {
 		reader := follow("damaged")
 		must(t, writer.Append(ctx, "damaged", one))
 		must(t, reader.Follow(ctx, 1))
-		instance.Run(t, 0, "kvs", "unlink", "-N", "damaged", headKey)
-		if err := reader.CatchUp(ctx); !errors.Is(err, errDamaged) {
+		must(t, writer.Close())
+		instance.Run(t, 0, "kvs", "unlink", "-N", "damaged", tailKey)
+		if err := reader.CatchUp(ctx); err == nil || !strings.Contains(err.Error(), errDamaged.Error()) {
 			t.Errorf("got %v", err)
 		}
 	})
 
 	t.Run("a name that Flux cannot hold is refused", func(t *testing.T) {
 		for _, name := range []string{"", "a\xff", "a\x00b"} {
-			if writer.Append(ctx, name, one) == nil {
-				t.Errorf("%q was accepted", name)
+			if err := follow("").Catalog.Append(ctx, name, one); err == nil || !strings.Contains(err.Error(), "UTF-8") {
+				t.Errorf("%q gave %v", name, err)
 			}
 		}
 	})
 }
 
 func TestWhatACommitRewritesStaysSmall(t *testing.T) {
-	const batches = 40 * segmentLength
-	node, ctx := join(t, fluxtest.Start(t, 1), 0), bounded(t)
-	var want [][]byte
-	for i := range batches {
-		want = append(want, fmt.Appendf(nil, "%060d", i))
-		must(t, node.Append(ctx, "long", want[i]))
-		node.(*kvs).rolls.Wait()
-		if i == batches/2 { // from here on, segments are also packed
-			must(t, (&catalogtest.Reader{Catalog: node, Namespace: "long"}).Follow(ctx, i))
+	instance := fluxtest.Start(t, 1)
+	node, ctx := join(t, instance, 0), bounded(t)
+	s, all, end := node.(*kvs).store, []byte{}, tail{}
+	for i := range 10 * maxLoose {
+		frames := bytes.Repeat([]byte{byte(i)}, 100+i%50*100)
+		var err error
+		all = append(all, frames...)
+		if end, err = s.extend(ctx, end, frames); err != nil || len(end.loose) > maxLoose || len(end.full) != len(all)/blobSize {
+			t.Fatalf("%d bytes are in %d and %d blobs: %v", len(all), len(end.full), len(end.loose), err)
 		}
 	}
-	space, err := node.(*kvs).namespace("long")
-	must(t, err)
-	view, err := space.appender.look(ctx)
-	must(t, err)
-	open, err := view.segment(ctx, view.open)
-	must(t, err)
-	if len(view.top) > 7 || open.count() > segmentLength {
-		t.Errorf("the root has %d keys and the open segment %d batches", len(view.top), open.count())
-	}
-	if old, err := view.segment(ctx, view.open-2); err != nil || len(old.inline) != segmentLength {
-		t.Errorf("the last archived segment is not packed: %v", err)
-	}
-	reader := &catalogtest.Reader{Catalog: node, Namespace: "long"}
-	must(t, reader.CatchUp(ctx))
-	must(t, reader.Check(want...))
-
-	late := rolling(view.id, 2, view.top[segmentKey(view.open)], nil)
-	if err := space.appender.store.commit(ctx, "long", late...); !overtaken(err) {
-		t.Errorf("a late roll gives %v", err)
+	blobs, err := s.load(ctx, slices.Concat(end.full, end.loose)...)
+	if err != nil || !bytes.Equal(slices.Concat(blobs...), all) {
+		t.Errorf("the blobs differ from what was stored: %v", err)
 	}
 }
 
-func TestABatchSurvivesAFailedMerge(t *testing.T) {
+// The operations are those with which version 1 made a log.
+func TestALogOfVersion1IsTakenOverWhole(t *testing.T) {
 	instance := fluxtest.Start(t, 2)
-	writer, ctx := join(t, instance, 1), bounded(t)
-	one, two := []byte("one"), []byte("two")
-	must(t, writer.Append(ctx, "n", one))
-	// This is what the KVS makes of an append and a commit that fails.
-	if err := writer.(*kvs).store.commit(ctx, "n", appendTo(appendKey, two), claim(idKey)); !overtaken(err) {
+	node, ctx := join(t, instance, 1), bounded(t)
+	s := node.(*kvs).store
+	must(t, s.createNamespace(ctx, "n"))
+	must(t, s.commit(ctx, "n", put("dyad1-id.2b", []byte{}), link("dyad1-2b", "."), link("dyad1-head", "dyad1-s19"), put("mine", []byte("kept"))))
+	var want [][]byte
+	for segment := 1; segment <= 19; segment++ {
+		key := fmt.Sprint("dyad1-s", segment)
+		if segment < 16 {
+			key = fmt.Sprintf("dyad1-old.1.%x", segment)
+		} else if segment < 18 {
+			key = fmt.Sprint("dyad1-old.2.1.", segment-16)
+		}
+		for i := range 2 {
+			want = append(want, fmt.Appendf(nil, "%0*d", 1+70*i, segment))
+			must(t, s.commit(ctx, "n", operation{key + ".batches", flagAppend, newObject("val", want[len(want)-1])}))
+		}
+	}
+	// A commit that fails takes the blob of an append that it was merged with out of the content store.
+	want = append(want, []byte("merged"))
+	merged := operation{"dyad1-head.batches", flagAppend, newObject("val", want[len(want)-1])}
+	if err := s.commit(ctx, "n", merged, claim("dyad1-id")); !overtaken(err) {
 		t.Fatalf("got %v", err)
 	}
-	must(t, writer.Append(ctx, "n", two))
-	reader := &catalogtest.Reader{Catalog: join(t, instance, 1), Namespace: "n"}
+	must(t, s.commit(ctx, "n", merged))
+
+	want = append(want, []byte("new"))
+	must(t, node.Append(ctx, "n", want[len(want)-1]))
+	must(t, node.Close())
+	reader := &catalogtest.Reader{Catalog: join(t, instance, 0), Namespace: "n"}
 	must(t, reader.CatchUp(ctx))
-	must(t, reader.Check(one, two))
+	must(t, reader.Check(want...))
+	if keys := instance.Run(t, 0, "kvs", "ls", "-N", "n"); reader.Lineage != 0x2b || strings.Contains(keys, prefix1) || !strings.Contains(keys, "mine") {
+		t.Errorf("the lineage is %x, and the keys are %s", reader.Lineage, keys)
+	}
 }
 
 func TestLosingTheBrokerEndsAWait(t *testing.T) {
@@ -193,34 +212,11 @@ func TestLosingTheBrokerEndsAWait(t *testing.T) {
 	}
 }
 
-func FuzzEvent(f *testing.F) {
-	f.Add([]byte(`{"rootseq":1,"keys":{"dyad1-1.dyad1-probe":null,"dyad1-note-1-YQ":null,"dyad1-s2":null}}`))
-	f.Fuzz(func(t *testing.T, text []byte) {
-		var c commit
-		end := tail{id: 1, end: offsetOf(1, 0)}
-		if json.Unmarshal(text, &c) != nil || !end.apply(c) {
-			return
-		}
-		last := end.since
-		for _, batch := range end.recent {
-			if batch.End <= last || batch.End > end.end || len(batch.Data) == 0 {
-				t.Fatalf("the tail is %+v", end)
-			}
-			last = batch.End
-		}
-	})
-}
-
-func FuzzUnpack(f *testing.F) {
-	f.Add(pack(pack(nil, []byte("a")), []byte("bc")))
-	f.Fuzz(func(t *testing.T, packed []byte) {
-		batches, ok := unpack(packed)
-		var again []byte
-		for _, batch := range batches {
-			again = pack(again, batch)
-		}
-		if ok && !slices.Equal(again, packed) {
-			t.Errorf("%q became %q", packed, again)
+func FuzzJournal(f *testing.F) {
+	f.Add(journal.Append(journal.Append(nil, wire.AppendWord(nil, 7)), []byte("batch")), uint64(7))
+	f.Fuzz(func(t *testing.T, text []byte, from uint64) {
+		if frames, err := parseJournal(text, from); err == nil && (len(journal.Whole(frames)) != len(frames) || !bytes.Contains(text, frames)) {
+			t.Errorf("got %q", frames)
 		}
 	})
 }

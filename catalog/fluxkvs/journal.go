@@ -4,9 +4,12 @@ package fluxkvs
 
 import (
 	"bytes"
+	"compress/gzip"
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"strconv"
@@ -65,14 +68,27 @@ func (r *record) fetch(ctx context.Context, rank int, path string) ([]byte, erro
 	defer fetches.Release(1)
 	ctx, cancel = context.WithTimeout(ctx, fetchTime)
 	defer cancel()
+	// flux exec passes only text, and gzip's checksum shows whether all of it came.
+	cmd := exec.CommandContext(ctx, "flux", "exec", "--noinput", "--dir=none", "--rank="+strconv.Itoa(rank),
+		"sh", "-c", `gzip -1 < "$0" | base64 -w 32768`, path)
 	var complaint bytes.Buffer
-	cmd := exec.CommandContext(ctx, "flux", "exec", "--noinput", "--dir=none", "--rank="+strconv.Itoa(rank), "cat", "--", path)
 	if cmd.Stderr = &complaint; r.uri != "" {
 		cmd.Env = append(os.Environ(), "FLUX_URI="+r.uri)
 	}
 	text, err := cmd.Output()
+	if err == nil {
+		text, err = unpack(text)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("flux exec: %w: %s", err, bytes.TrimSpace(complaint.Bytes()))
 	}
 	return text, nil
+}
+
+func unpack(text []byte) ([]byte, error) {
+	in, err := gzip.NewReader(base64.NewDecoder(base64.StdEncoding, bytes.NewReader(text)))
+	if err != nil {
+		return nil, err
+	}
+	return io.ReadAll(in)
 }

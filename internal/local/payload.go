@@ -107,6 +107,9 @@ type NodeStatus struct {
 	Consumer  string `json:"consumer,omitempty"`
 	Metrics   string `json:"metrics,omitempty"`
 	Posix     bool   `json:"posix,omitempty"`
+	// Leads marks the node that leads the catalog. The others call it in the mode CatalogDTL.
+	Leads      bool   `json:"leads,omitempty"`
+	CatalogDTL string `json:"catalog_dtl,omitempty"`
 
 	BytesServed      int64 `json:"bytes_served"`
 	BytesFetched     int64 `json:"bytes_fetched"`

@@ -55,7 +55,7 @@ func (v *view) count(e *Entry) {
 	v.starts = append(v.starts[max(0, len(v.starts)+1-keptStarts):], e.Version)
 	kept := v.forgetMoves() + v.forgetForMembers() + v.forgetWithdrawals() + v.forgetRounds() + v.forgetRuns()
 	v.relinked = keep(v.relinked, func(_ event, s *stored) bool { return len(v.places[s]) > 0 })
-	v.left = max(minEntries, entriesPerMember*len(v.members), (v.files+kept)/4)
+	v.left = max(minEntries, entriesPerMember*len(v.members), (v.top.size()+kept)/4)
 }
 
 // keep returns a new map, since Go's do not shrink.

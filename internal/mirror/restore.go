@@ -3,6 +3,7 @@ package mirror
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -16,12 +17,11 @@ type replay struct {
 	fresh   func() *view
 	entries []Entry
 
-	// These are for a snapshot: the directory that files are in, the last file,
+	// These are for a snapshot: the directory that files are in,
 	// and by their numbers those with several names.
 	in      wire.Reader
 	dir     *directory
 	dirName string
-	last    *stored
 	links   map[uint64]*stored
 }
 
@@ -44,7 +44,7 @@ func (r *replay) restore(part []byte) error {
 	if in.Number() == 0 {
 		r.restart()
 	}
-	r.in, r.dir, r.last = in, nil, nil
+	r.in, r.dir = in, nil
 	for r.in.More() {
 		if t := tag(r.in.Byte()); !r.readRecord(t) || r.in.Err() != nil {
 			return fmt.Errorf("%w, of kind %d", errBadSnapshot, t)
@@ -95,10 +95,6 @@ func (r *replay) readRecord(t tag) bool {
 		return r.readDir()
 	case tagFile:
 		return r.dir != nil && r.readFile()
-	case tagHandled:
-		if node := r.text(); r.last != nil {
-			r.handle(r.last, node)
-		}
 	default:
 		return false
 	}
@@ -185,24 +181,30 @@ func (r *replay) readDir() bool {
 }
 
 func (r *replay) readFile() bool {
-	at, e := place{r.dir, r.text()}, Entry{Owner: r.text(), Text: r.text()}
+	at, e, handlers := place{r.dir, r.text()}, Entry{Owner: r.text(), Text: r.text()}, wire.NewReader(r.in.Bytes())
 	e.Item = Item{r.number(), int64(r.number()), int64(r.number()), r.number(), uint16(r.number() & 0o777), Kind(r.number()), Flags(r.number())}
 	link, relinked := r.number(), r.flag()
-	if at.base == "" && e.Kind == Dir {
-		r.last = r.store(new(stored), &e)
-		r.dir.made = r.last
-		return true
-	} else if _, base := Split(at.base); base != at.base || !staysInside(Join(r.dirName, base)) || e.Kind != File && e.Kind != Link || e.Size < 0 || at.file() != nil {
+	isDir := at.base == "" && e.Kind == Dir
+	if !isDir && (strings.Contains(at.base, "/") || !staysInside(Join(r.dirName, at.base)) || e.Kind != File && e.Kind != Link || e.Size < 0 || at.file() != nil) {
 		return false
 	}
-	if r.last = r.links[link]; r.last == nil {
-		if r.last = new(stored); link != 0 {
-			r.links[link], r.places[r.last] = r.last, []place{}
+	s := r.links[link]
+	if s == nil {
+		if s = new(stored); link != 0 {
+			r.links[link], r.places[s] = s, []place{}
 		}
-		r.store(r.last, &e)
+		r.store(s, &e)
 	}
-	if r.put(r.last, at, 0); relinked {
-		r.relinked[event{e.Owner, e.Version}] = r.last
+	if isDir {
+		r.dir.made = s
+	} else {
+		r.put(s, at, 0)
+	}
+	if relinked {
+		r.relinked[event{e.Owner, e.Version}] = s
+	}
+	for handlers.More() {
+		r.handle(s, handlers.Text())
 	}
 	return true
 }

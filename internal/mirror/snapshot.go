@@ -40,7 +40,6 @@ const (
 	tagEarlier
 	tagDir
 	tagFile
-	tagHandled
 )
 
 func isSnapshot(batch []byte) bool { return len(batch) > 0 && batch[0] == snapshotFormat }
@@ -215,11 +214,12 @@ func (w *snapshotWriter) addFile(base string, s *stored) {
 	if w.places[s] != nil && w.links[s] == 0 {
 		w.links[s] = uint64(len(w.links) + 1)
 	}
-	w.add(tagFile, texts{base, owner, w.texts[s]}, s.Version, uint64(s.Size), uint64(s.Mtime), s.Sum, uint64(s.Mode), uint64(s.Kind), uint64(s.Flags),
-		w.links[s], bit(w.relinked[event{owner, s.Version}] == s))
+	var handlers []byte
 	for _, h := range w.handlers[s] {
 		if h.version == s.Version {
-			w.add(tagHandled, texts{h.node})
+			handlers = wire.AppendText(handlers, h.node)
 		}
 	}
+	w.add(tagFile, texts{base, owner, w.texts[s], string(handlers)}, s.Version, uint64(s.Size), uint64(s.Mtime), s.Sum, uint64(s.Mode),
+		uint64(s.Kind), uint64(s.Flags), w.links[s], bit(w.relinked[event{owner, s.Version}] == s))
 }

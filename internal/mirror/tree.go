@@ -12,8 +12,6 @@ import (
 // renaming one costs the same at any size.
 type tree struct {
 	top *directory
-	// files counts the names of files and links.
-	files int
 	// Few files have these, so they are kept apart from the rest.
 	texts  map[*stored]string
 	places map[*stored][]place
@@ -88,6 +86,15 @@ func newDirectory(at place) *directory {
 }
 
 func (d *directory) empty() bool { return len(d.files)+len(d.subdirs) == 0 }
+
+// size counts the names below a directory.
+func (d *directory) size() int {
+	count := len(d.files) + len(d.subdirs)
+	for _, sub := range d.subdirs {
+		count += sub.size()
+	}
+	return count
+}
 
 // find returns where a name is or would be. If its directory is missing, the
 // place has no parent, and the errno is the kernel's for that path.
@@ -197,7 +204,6 @@ func prune(d *directory, stamp uint64) {
 // put gives a file a name that is free.
 func (t *tree) put(s *stored, at place, stamp uint64) {
 	at.parent.files[at.base] = s
-	t.files++
 	at.parent.touch(stamp, false)
 	if places := t.places[s]; places != nil {
 		t.places[s] = append(places, at)
@@ -216,7 +222,6 @@ func (t *tree) link(s *stored, from, to place, stamp uint64) {
 func (t *tree) take(at place, stamp uint64) (last bool) {
 	s := at.file()
 	at.parent.drop(at.base)
-	t.files--
 	at.parent.touch(stamp, false)
 	places := t.places[s]
 	if places != nil {

@@ -5,22 +5,21 @@ package peer
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
-	"slices"
+	"sync"
 	"sync/atomic"
 
 	"dyad/catalog"
 	"dyad/dtl"
 )
 
-// witnesses is how many nodes Isolated asks.
+// witnesses is how many nodes reachAny asks.
 const witnesses = 3
 
 // ConnectCatalog returns the way to a node's catalog, over the mode that small files take.
-func (r *Router) ConnectCatalog(ctx context.Context, node string) (catalog.Call, error) {
+func (r *Router) ConnectCatalog(ctx context.Context, node string) (_ catalog.Call, mode string, err error) {
 	var link Link
-	err := r.Use(ctx, node, nil, 0, func(route *Route) error {
-		link = route.Links[0]
+	err = r.Use(ctx, node, nil, 0, func(route *Route) error {
+		link, mode = route.Links[0], route.Mode
 		_, err := link.Call(ctx, &Request{Op: Ping, From: r.Node}, nil)
 		return err
 	})
@@ -29,7 +28,7 @@ func (r *Router) ConnectCatalog(ctx context.Context, node string) (catalog.Call,
 	return func(ctx context.Context, request []byte) ([]byte, error) {
 		answer, err := link.Call(ctx, &Request{Op: Catalog, Name: string(request)}, nil)
 		return answer.Text, errors.Join(err, answer.Err())
-	}, err
+	}, mode, err
 }
 
 // AnswerCatalog has a node's catalog answer a request of the op Catalog.
@@ -47,20 +46,42 @@ func AnswerCatalog(ctx context.Context, c catalog.Hosted, req *Request, reply *d
 
 // Isolated reports whether the group has two other nodes or more, and none of a few of them can be reached.
 func (r *Router) Isolated(ctx context.Context) bool {
-	cards, _ := r.Members(ctx)
-	nodes := slices.DeleteFunc(Sorted(cards), func(node string) bool { return node == r.Node })
-	if len(nodes) < 2 {
-		return false
-	}
-	rand.Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	var reached atomic.Bool
-	r.askAll(ctx, nodes[:min(len(nodes), witnesses)], Request{Op: Ping}, func(_ int, _ Answer, err error) {
-		if err == nil || IsDown(err) {
-			reached.Store(true)
-			cancel()
-		}
+	asked, reached := r.reachAny(ctx, r.Node, func(ctx context.Context, node string) bool {
+		_, err := r.Control(ctx, node, &Request{Op: Ping})
+		return err == nil || IsDown(err)
 	})
-	return !reached.Load()
+	return asked >= 2 && !reached
+}
+
+// ReachesOthers reports whether ConnectCatalog works for any of a few nodes other than one.
+func (r *Router) ReachesOthers(ctx context.Context, but string) bool {
+	_, reached := r.reachAny(ctx, but, func(ctx context.Context, node string) bool {
+		_, _, err := r.ConnectCatalog(ctx, node)
+		return err == nil
+	})
+	return reached
+}
+
+func (r *Router) reachAny(ctx context.Context, but string, reach func(context.Context, string) bool) (asked int, reached bool) {
+	cards, _ := r.Roster.Members(ctx)
+	delete(cards, r.Node)
+	delete(cards, but)
+	ctx, cancel := context.WithTimeout(ctx, pingTime)
+	defer cancel()
+	var calls sync.WaitGroup
+	var found atomic.Bool
+	// A map's order is random, so a later call may ask others.
+	for node := range cards {
+		calls.Go(func() {
+			if reach(ctx, node) {
+				found.Store(true)
+				cancel()
+			}
+		})
+		if asked++; asked == witnesses {
+			break
+		}
+	}
+	calls.Wait()
+	return asked, found.Load()
 }

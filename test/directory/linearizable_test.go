@@ -10,15 +10,14 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"dyad/test/harness"
 )
 
 var (
-	historySeed    = flag.Uint64("history.seed", 1, "the seed of the calls and faults")
-	historyTime    = flag.Duration("history.time", 5*time.Second, "how long to make calls on each catalog and transport")
-	historyFaults  = flag.String("history.faults", "kill,cut,kill,freeze", "the faults, which are taken in turn: kill, cut, freeze or none")
+	historySeed   = flag.Uint64("history.seed", 1, "the seed of the calls and faults")
+	historyTime   = flag.Duration("history.time", 5*time.Second, "how long to make calls on each catalog and transport")
+	historyFaults = flag.String("history.faults", "kill-leader,cut,kill,freeze,freeze-leader",
+		"the faults, which are taken in turn: kill, cut, freeze, kill-leader, cut-leader, freeze-leader or none")
 	historyTimeout = flag.String("history.timeout", "20s", "DYAD_TIMEOUT; under a second, the faults make calls fail")
 )
 
@@ -41,7 +40,10 @@ type contest struct {
 
 func TestHistoriesAreLinearizable(t *testing.T) {
 	for _, catalog := range []harness.Catalog{harness.Embedded, harness.Flux} {
-		for _, mode := range []string{"tcp", "ucx", "margo"} {
+		for _, mode := range []string{"tcp", "ucx", "margo", "flux_rpc"} {
+			if mode == "flux_rpc" && catalog != harness.Flux {
+				continue
+			}
 			t.Run(fmt.Sprint(catalog, "-", mode), func(t *testing.T) {
 				c := newContest(t, catalog, mode)
 				for round := 0; time.Duration(round)*historyRound < *historyTime && !t.Failed(); round++ {
@@ -117,6 +119,9 @@ func (c *contest) run(all []*contender, epoch time.Time) (faults string) {
 			return faults
 		}
 		kind, n, began := kinds[c.faults%len(kinds)], pick(c.random, c.Nodes...), time.Since(epoch)
+		if strings.HasSuffix(kind, "-leader") {
+			n = c.Leader()
+		}
 		c.afflict(kind, n)
 		faults += fmt.Sprintf("%5d to %5d ms  node %d: %s\n", began.Milliseconds(), time.Since(epoch).Milliseconds(), n.Rank, kind)
 	}
@@ -129,7 +134,7 @@ func (c *contest) afflict(kind string, n *harness.Node) {
 		length += 2 * time.Second
 	}
 	switch kind {
-	case "kill":
+	case "kill", "kill-leader":
 		if c.Catalog == harness.Flux {
 			n.Restart()
 			break
@@ -137,14 +142,17 @@ func (c *contest) afflict(kind string, n *harness.Node) {
 		n.Kill()
 		time.Sleep(length / 4)
 		n.Start()
-	case "cut":
+	case "cut", "cut-leader":
+		if kind == "cut-leader" {
+			length += 4 * time.Second
+		}
 		c.network.Cut(n)
 		time.Sleep(length)
 		c.network.Mend(n)
 	case "freeze":
-		n.Signal(unix.SIGSTOP)
-		time.Sleep(length)
-		n.Signal(unix.SIGCONT)
+		n.Freeze(length)
+	case "freeze-leader":
+		n.FreezeLeader(c.random.Float64())
 	case "none":
 	default:
 		c.t.Fatalf("there is no fault %q", kind)

@@ -44,6 +44,9 @@ type chaos struct {
 	witnesses                 [chaosNodes]chan *actor
 	// afflicted is held for the length of a node's fault.
 	afflicted [chaosNodes]sync.Mutex
+	// atLeader aims every fault at the node that leads the catalog.
+	atLeader     bool
+	leaderFaults int
 
 	mu    sync.Mutex
 	tally map[string]int
@@ -53,16 +56,30 @@ func TestChaos(t *testing.T) {
 	for name, options := range map[string]harness.Options{"one_directory": {}, "two_directories": {Split: true}, "flux": {Catalog: harness.Flux}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := newChaos(t, options)
-			random := rand.New(rand.NewPCG(*chaosSeed, 0))
-			rounds := max(1, *chaosOperations/roundLength)
-			for round := 0; round < rounds && !t.Failed(); round++ {
-				c.round(random, *chaosFaults*(round+1)/rounds-*chaosFaults*round/rounds)
-				c.audit()
-			}
-			t.Logf("seed %d: %v", *chaosSeed, c.tally)
+			options.Mode = *chaosMode
+			newChaos(t, options).run(*chaosOperations, *chaosFaults)
 		})
 	}
+}
+
+// Each freeze takes seconds, so this does a third as much.
+func TestChaosAtTheLeader(t *testing.T) {
+	harness.EachMode(t, modes, func(t *testing.T, options harness.Options) {
+		options.Catalog = harness.Flux
+		c := newChaos(t, options)
+		c.atLeader = true
+		c.run(*chaosOperations/3, *chaosFaults/3)
+	})
+}
+
+func (c *chaos) run(operations, faults int) {
+	random := rand.New(rand.NewPCG(*chaosSeed, 0))
+	rounds := max(1, operations/roundLength)
+	for round := 0; round < rounds && !c.t.Failed(); round++ {
+		c.round(random, faults*(round+1)/rounds-faults*round/rounds)
+		c.audit()
+	}
+	c.t.Logf("seed %d: %v", *chaosSeed, c.tally)
 }
 
 func newChaos(t *testing.T, options harness.Options) *chaos {
@@ -71,7 +88,7 @@ func newChaos(t *testing.T, options harness.Options) *chaos {
 		c.network = harness.NewNetwork(t, 1)
 		options.Configure = c.network.Join
 	}
-	options.Nodes, options.Mode = chaosNodes, *chaosMode
+	options.Nodes = chaosNodes
 	races := harness.WatchRaces(t)
 	options.Env = append(options.Env, races)
 	c.Group = harness.New(t, options)
@@ -133,7 +150,14 @@ func (c *chaos) round(random *rand.Rand, faults int) {
 	for i := 0; i < roundLength && !c.t.Failed(); i++ {
 		if faults*(i+1)/roundLength > faults*i/roundLength {
 			random := fork(random)
-			afflicting.Go(func() { c.afflict(random) })
+			if c.atLeader {
+				// Each must find calls in flight, so the next waits for this one.
+				afflicting.Wait()
+				leader := c.Leader()
+				afflicting.Go(func() { c.afflictLeader(leader, random) })
+			} else {
+				afflicting.Go(func() { c.afflict(random) })
+			}
 		}
 		work := reads
 		if random.IntN(5) < 2 {
@@ -194,9 +218,7 @@ func (c *chaos) afflict(random *rand.Rand) {
 		time.Sleep(length / 4)
 		n.Start()
 	case "service frozen":
-		n.Signal(unix.SIGSTOP)
-		time.Sleep(length)
-		n.Signal(unix.SIGCONT)
+		n.Freeze(length)
 	case "programs killed":
 		for _, a := range slices.Concat(c.writers, c.waiters, c.probers) {
 			if p := a.process.Load(); a.node == n && p != nil {
@@ -207,6 +229,22 @@ func (c *chaos) afflict(random *rand.Rand) {
 		c.network.Cut(n)
 		time.Sleep(length)
 		c.network.Mend(n)
+	}
+}
+
+func (c *chaos) afflictLeader(n *harness.Node, random *rand.Rand) {
+	// The calls get going again first.
+	time.Sleep(time.Duration(50+random.IntN(100)) * time.Millisecond)
+	kind := "leader killed"
+	if c.leaderFaults++; c.leaderFaults%2 == 0 {
+		kind = "leader frozen"
+	}
+	c.count(kind)
+	c.t.Logf("%s: node %d: %s", time.Now().Format(clock), n.Rank, kind)
+	if kind == "leader killed" {
+		n.Restart()
+	} else {
+		n.FreezeLeader(random.Float64())
 	}
 }
 

@@ -10,6 +10,8 @@ type Status struct {
 	BytesServed     int64  `json:"bytes_served"`
 	BytesFetched    int64  `json:"bytes_fetched"`
 	BytesFromOrigin int64  `json:"bytes_from_origin"`
+	Leads           bool   `json:"leads"`
+	CatalogDTL      string `json:"catalog_dtl"`
 	// Fields holds the whole row, as encoding/json decodes it.
 	Fields map[string]any `json:"-"`
 }

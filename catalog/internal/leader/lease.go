@@ -2,6 +2,7 @@ package leader
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,6 +24,8 @@ type lease struct {
 
 	mu      sync.Mutex
 	renewed chan struct{}
+	// failure is that of the last attempt.
+	failure error
 }
 
 // lead renews the lease for as long as the term lasts.
@@ -40,19 +43,20 @@ func (l *leader) lead() {
 		if deposed {
 			log.Warn().Msg("another node has taken over the catalog")
 			return
-		} else if err == nil {
-			l.lease.renew(asked + leaseTime)
 		}
+		l.lease.renew(asked+leaseTime, err)
 		if retry.Sleep(l.ctx, renewEvery) != nil {
 			return
 		}
 	}
 }
 
-func (x *lease) renew(until time.Duration) {
+func (x *lease) renew(until time.Duration, err error) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.until.Store(int64(until))
+	if x.failure = err; err == nil {
+		x.until.Store(int64(until))
+	}
 	close(x.renewed)
 	x.renewed = make(chan struct{})
 }
@@ -62,10 +66,12 @@ func (l *leader) confirm(ctx context.Context) error {
 	x, now := &l.lease, int64(proc.Uptime())
 	for x.until.Load() < now {
 		x.mu.Lock()
-		renewed, valid := x.renewed, x.until.Load() >= now
+		renewed, valid, failure := x.renewed, x.until.Load() >= now, x.failure
 		x.mu.Unlock()
 		if valid {
 			break
+		} else if failure != nil {
+			return fmt.Errorf("it cannot confirm that it still leads: %w", failure)
 		}
 		select {
 		case <-renewed:

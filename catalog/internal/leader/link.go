@@ -26,10 +26,16 @@ type link struct {
 	Term
 	// own is set if this node is that leader.
 	own    *leader
-	chosen atomic.Pointer[catalog.Call]
+	chosen atomic.Pointer[route]
 	// ctx ends when another link replaces this one, and with it the calls in flight.
 	ctx context.Context
 	end context.CancelFunc
+}
+
+// route leads to a node over the chosen transport.
+type route struct {
+	call       catalog.Call
+	node, mode string
 }
 
 // follow replaces the link.
@@ -70,12 +76,12 @@ func (n *Node) upgrade(l *link, host *catalog.Host) error {
 	} else if node == "" {
 		return errors.New("the leader has no service")
 	}
-	call, err := host.Connect(ctx, node)
+	call, mode, err := host.Connect(ctx, node)
 	if err == nil {
 		_, err = ping(ctx, l.Term, call)
 	}
 	if err == nil {
-		l.chosen.Store(&call)
+		l.chosen.Store(&route{call, node, mode})
 	}
 	return err
 }
@@ -114,9 +120,9 @@ func (n *Node) ask(ctx context.Context, l *link, direct bool, req *request) (rep
 	if l.own != nil {
 		return parseAnswer(l.own.serve(ctx, req.encode(), nil))
 	}
-	call := l.chosen.Load()
-	if call == nil || direct {
-		call = new(n.direct(l.Term))
+	call := n.direct(l.Term)
+	if chosen := l.chosen.Load(); chosen != nil && !direct {
+		call = chosen.call
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -127,5 +133,5 @@ func (n *Node) ask(ctx context.Context, l *link, direct bool, req *request) (rep
 			_ = retry.Sleep(ctx, silenceTime/2)
 		}
 	}).Stop()
-	return parseAnswer((*call)(ctx, req.encode()))
+	return parseAnswer(call(ctx, req.encode()))
 }

@@ -59,10 +59,18 @@ func (n *Node) Join(ctx context.Context) error {
 	return err
 }
 
-// Leads reports whether this node is the leader, as far as it knows.
-func (n *Node) Leads() bool {
-	own := n.own.Load()
-	return own != nil && own.ctx.Err() == nil
+// Role implements catalog.Hosted.
+func (n *Node) Role() (leads bool, mode string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.link == nil {
+		return false, ""
+	} else if n.link.own != nil {
+		return n.link.own.ctx.Err() == nil, ""
+	} else if chosen := n.link.chosen.Load(); chosen != nil {
+		return false, chosen.mode
+	}
+	return false, n.backend.Name
 }
 
 // Attach implements catalog.Hosted.

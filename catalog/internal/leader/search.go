@@ -62,11 +62,18 @@ func (n *Node) look(doubted *link) error {
 	} else if err != nil {
 		return n.takeOver(last, errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, errDeposed))
 	}
-	if chosen := doubted.chosen.Load(); chosen != nil {
-		if _, err := ping(n.ctx, last, *chosen); err != nil {
-			n.config.Log.Info().Err(err).Msgf("reaching the catalog's leader over %s for now", n.backend.Name)
-			n.follow(last, nil)
-		}
+	chosen := doubted.chosen.Load()
+	if chosen == nil {
+		return nil
+	}
+	if _, err = ping(n.ctx, last, chosen.call); err == nil {
+		return nil
+	}
+	n.config.Log.Info().Err(err).Msgf("calling the catalog's leader over %s for now", n.backend.Name)
+	n.follow(last, nil)
+	// A leader that is cut off from the chosen transport would slow down every node.
+	if errors.Is(err, context.DeadlineExceeded) && n.host.Load().ReachesOthers(n.ctx, chosen.node) {
+		return n.takeOver(last, false)
 	}
 	return nil
 }

@@ -150,7 +150,8 @@ func (g *log) isDue(quiet bool) bool {
 	if quiet {
 		limit /= 4
 	}
-	return g.leader.node.host.Load() != nil && g.committed-g.snapshot.base > uint64(max(limit, compactFrom))
+	host := g.leader.node.host.Load()
+	return host != nil && host.Compact != nil && g.committed-g.snapshot.base > uint64(max(limit, compactFrom))
 }
 
 func (g *log) compact() error {
