@@ -39,7 +39,7 @@ type route struct {
 }
 
 // follow replaces the link.
-func (n *Node) follow(term Term, own *leader) {
+func (n *Node) follow(term Term, own *leader) *link {
 	l := &link{Term: term, own: own}
 	l.ctx, l.end = context.WithCancel(n.ctx)
 	n.mu.Lock()
@@ -51,6 +51,7 @@ func (n *Node) follow(term Term, own *leader) {
 	}
 	n.link = l
 	n.startUpgrade(l)
+	return l
 }
 
 // startUpgrade needs mu.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"syscall"
+	"time"
 
 	"dyad/dtl"
 	"dyad/internal/retry"
@@ -38,12 +39,20 @@ func (n *Node) find(ctx context.Context, doubted *link) (*link, error) {
 			close(s.done)
 		})
 	}
-	n.mu.Unlock()
-	err := wait(ctx, s.done)
-	n.mu.Lock()
-	if err == nil {
-		err = s.err
+	var replaced <-chan struct{}
+	if n.link != nil {
+		replaced = n.link.ctx.Done()
 	}
+	n.mu.Unlock()
+	var err error
+	select {
+	case <-s.done:
+		err = s.err
+	case <-replaced:
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	n.mu.Lock()
 	return n.link, err
 }
 
@@ -62,20 +71,35 @@ func (n *Node) look(doubted *link) error {
 	} else if err != nil {
 		return n.takeOver(last, errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, errDeposed))
 	}
-	chosen := doubted.chosen.Load()
-	if chosen == nil {
-		return nil
+	if chosen := doubted.chosen.Load(); chosen != nil {
+		return n.checkRoute(last, chosen)
 	}
-	if _, err = ping(n.ctx, last, chosen.call); err == nil {
+	return nil
+}
+
+// checkRoute is for a leader that answers on the catalog's own transport.
+func (n *Node) checkRoute(term Term, chosen *route) error {
+	began := time.Now()
+	_, err := ping(n.ctx, term, chosen.call)
+	if err == nil {
 		return nil
 	}
 	n.config.Log.Info().Err(err).Msgf("calling the catalog's leader over %s for now", n.backend.Name)
-	n.follow(last, nil)
-	// A leader that is cut off from the chosen transport would slow down every node.
-	if errors.Is(err, context.DeadlineExceeded) && n.host.Load().ReachesOthers(n.ctx, chosen.node) {
-		return n.takeOver(last, false)
+	next := n.follow(term, nil)
+	// A leader that stays cut off from the chosen transport would slow down every node.
+	// One that is only stopping goes meanwhile.
+	for {
+		if _, err := ping(n.ctx, term, n.direct(term)); err != nil || next.chosen.Load() != nil {
+			return nil
+		} else if time.Since(began) >= silenceTime {
+			break
+		}
+		_ = retry.Sleep(n.ctx, silenceTime/20)
 	}
-	return nil
+	if !n.host.Load().ReachesOthers(n.ctx, chosen.node) {
+		return nil
+	}
+	return n.takeOver(term, false)
 }
 
 // takeOver makes this node the successor of a leader that does not answer, or follows the one that is.
