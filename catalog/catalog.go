@@ -88,6 +88,13 @@ type AppendReader interface {
 	AppendAndRead(ctx context.Context, namespace string, batch []byte, from Cursor) (Page, error)
 }
 
+// Selective is a Catalog that can let batches gather until one is wanted.
+type Selective interface {
+	// AwaitKeys is Await, except that a batch with none of the keys may not end it
+	// for a quarter of a second. Host.Keys says which a batch has.
+	AwaitKeys(ctx context.Context, namespace string, from Cursor, keys []uint64) (Page, error)
+}
+
 // Hosted is a Catalog in which one node, the leader, answers the others. On its
 // own it uses one fixed transport, and its logs keep every batch.
 type Hosted interface {
@@ -112,6 +119,8 @@ type Host struct {
 	ReachesOthers func(ctx context.Context, but string) bool
 	// Isolated reports whether this node, rather than one other, is cut off from the group.
 	Isolated func(context.Context) bool
+	// Keys visits those of a batch, for Selective. It may be nil.
+	Keys func(batch []byte, visit func(key uint64))
 	// Compact returns a snapshot: batches that mean the same as the whole log that
 	// it is given. A Cursor that lies before a snapshot's end is given the snapshot,
 	// in the same epoch, so its first batch must tell readers to start over. It may be nil.

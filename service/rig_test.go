@@ -227,6 +227,11 @@ func (c faultyCatalog) Await(ctx context.Context, namespace string, from catalog
 	return page, errors.Join(err, c.node.reads.pass(ctx), c.node.following.pass(ctx))
 }
 
+func (c faultyCatalog) AwaitKeys(ctx context.Context, namespace string, from catalog.Cursor, keys []uint64) (catalog.Page, error) {
+	page, err := c.Catalog.(catalog.Selective).AwaitKeys(ctx, namespace, from, keys)
+	return page, errors.Join(err, c.node.reads.pass(ctx), c.node.following.pass(ctx))
+}
+
 func (n *rigNode) backend() dtl.Backend {
 	backend := tcp.Backend()
 	backend.Open = func(config dtl.Config) (dtl.Transport, error) {

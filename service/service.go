@@ -135,7 +135,7 @@ func (s *Service) wire(ctx context.Context) (err error) {
 	}
 	if hosted, ok := s.Catalog.(catalog.Hosted); ok {
 		hosted.Attach(catalog.Host{Node: s.Node, Connect: s.router.ConnectCatalog, ReachesOthers: s.router.ReachesOthers,
-			Isolated: s.router.Isolated, Compact: mirror.Compact})
+			Isolated: s.router.Isolated, Keys: mirror.Keys, Compact: mirror.Compact})
 	}
 	fetcher := &fetch.Fetcher{Router: s.router, Counters: &s.counts.Fetch, NoChecksum: s.NoChecksum, Log: s.Log}
 	s.store.Peers, s.node = peers{fetcher}, node.New(s.store, s.writers, fetcher, s.Origin)

@@ -13,7 +13,7 @@ import (
 	"dyad/dtl"
 )
 
-// Catalog implements catalog.Catalog, catalog.AppendReader and catalog.Hosted.
+// Catalog implements catalog.Catalog and the interfaces that extend it.
 type Catalog struct {
 	*Group
 	*leader.Node

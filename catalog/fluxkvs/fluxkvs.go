@@ -22,7 +22,7 @@ import (
 // openTime bounds the questions that Open asks of Flux.
 const openTime = time.Minute
 
-// kvs implements catalog.Catalog, catalog.AppendReader and catalog.Hosted.
+// kvs implements catalog.Catalog and the interfaces that extend it.
 type kvs struct {
 	*leader.Node
 	store store

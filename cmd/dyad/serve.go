@@ -216,6 +216,8 @@ func (s *server) serve(config service.Config) error {
 		config.Log.Error().Err(err).Msg("cannot start")
 		return err
 	}
+	// Reading the ledger and the catalog leaves garbage, which an idle service would keep.
+	debug.FreeOSMemory()
 	config.Log.Info().Str("version", settings.Version).Stringer("mode", config.Modes).Int("pid", os.Getpid()).Msg("started")
 	socketLost := watchSocket(stopping, s.place.Socket())
 	s.tell("ready")

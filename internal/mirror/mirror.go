@@ -6,7 +6,6 @@ package mirror
 import (
 	"context"
 	"math"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,11 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dyad/catalog"
-	"dyad/internal/retry"
 )
-
-// idlePause lets batches gather while no program waits for one.
-const idlePause = 200 * time.Millisecond
 
 // Observer hears of changes, in the log's order, after the Mirror shows them
 // and before any Sync that covers them returns. It must not call Sync.
@@ -88,6 +83,7 @@ type Mirror struct {
 	watchers map[string]map[Watcher]struct{}
 	// watchedBelow counts, for each directory, the watched names below it.
 	watchedBelow map[string]int
+	awaits       awaits
 }
 
 // New returns an empty Mirror, which fills once Follow or Sync is called.
@@ -111,29 +107,6 @@ func (m *Mirror) Follow() {
 func (m *Mirror) Close() {
 	m.cancel()
 	m.running.Wait()
-}
-
-func (m *Mirror) follow() {
-	failing, backoff := false, retry.New(100*time.Millisecond, 500*time.Millisecond)
-	for m.ctx.Err() == nil {
-		m.Counters.Reads.Add(1)
-		page, err := m.Catalog.Await(m.ctx, m.Namespace, m.position())
-		if err == nil {
-			err = m.absorb(m.ctx, page)
-		}
-		if err != nil && !failing && m.ctx.Err() == nil {
-			m.Log.Warn().Err(err).Str("namespace", m.Namespace).Msg("cannot follow the catalog; trying again")
-		}
-		failing = err != nil
-		if failing {
-			m.sleep(backoff.Next(), nil)
-		} else if !page.More && !m.watched() {
-			m.sleep(idlePause, m.hurry)
-		} else {
-			// A waiter that was woken goes first, on this thread.
-			runtime.Gosched()
-		}
-	}
 }
 
 func (m *Mirror) sleep(d time.Duration, wake <-chan struct{}) {

@@ -13,16 +13,16 @@ func (w Watcher) wake() {
 }
 
 // Watch wakes w whenever name, or anything above or below it, changes, until
-// Unwatch. The Mirror follows the catalog without pause meanwhile.
+// Unwatch. The Mirror hears of such changes at once meanwhile.
 func (m *Mirror) Watch(name string, w Watcher) {
 	m.mu.Lock()
+	defer m.mu.Unlock()
 	if m.watchers[name] == nil {
 		m.watchers[name] = map[Watcher]struct{}{}
 		m.countAbove(name, 1)
+		defer m.coverNewWatch()
 	}
 	m.watchers[name][w] = struct{}{}
-	m.mu.Unlock()
-	m.hurry.wake()
 }
 
 // Unwatch undoes Watch.

@@ -6,21 +6,10 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
-	"time"
 
 	"golang.org/x/time/rate"
 
 	"dyad/dtl"
-)
-
-const (
-	// awaitTime and briefTime bound an opAwait.
-	awaitTime = time.Second
-	briefTime = 250 * time.Millisecond
-	// awaitRate and awaitBurst bound the answers to opAwait in a second, and at
-	// once. When more nodes wait than that serves, each gets more batches at a time.
-	awaitRate  = 20_000
-	awaitBurst = 2_000
 )
 
 var errDeposed = errors.New("its term is over")

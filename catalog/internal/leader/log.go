@@ -7,7 +7,6 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"dyad/catalog"
 	"dyad/internal/journal"
@@ -45,8 +44,7 @@ type log struct {
 	first     uint64
 	committed uint64
 	snapshot  snapshot
-	// grown is closed at the next append. It is nil while nobody waits.
-	grown chan struct{}
+	awaiting  awaiting
 }
 
 // snapshot stands for the log up to the position base, which is not before first.
@@ -103,6 +101,7 @@ func (g *log) answer(ctx context.Context, req *request) (r reply, err error) {
 
 // append returns the position at which the batch ends.
 func (g *log) append(batch []byte) (uint64, error) {
+	slots := g.slotsOf(batch)
 	g.mu.Lock()
 	frames, err := journal.Append(g.frames, batch), errClosed
 	if g.ctx.Err() == nil {
@@ -113,57 +112,21 @@ func (g *log) append(batch []byte) (uint64, error) {
 		return 0, err
 	}
 	g.frames = frames
-	end, grown := g.last(), g.grown
-	if g.grown = nil; !g.behind {
+	end := g.last()
+	if !g.behind {
 		g.committed = end
 	}
+	woke := g.awaiting.appended(slots, end)
 	g.mu.Unlock()
 	select {
 	case g.dirty <- struct{}{}:
 	default:
 	}
-	if grown != nil {
-		close(grown)
+	if woke {
 		// Yield, so that the reader that was woken need not wait for another thread.
 		runtime.Gosched()
 	}
 	return end, nil
-}
-
-// await returns when the log goes on past the request's cursor, or after a while.
-func (g *log) await(ctx context.Context, req *request) error {
-	g.mu.Lock()
-	var grown chan struct{}
-	if offsetOf(g.last()) == req.from.Offset {
-		if g.grown == nil {
-			g.grown = make(chan struct{})
-		}
-		grown = g.grown
-	}
-	g.mu.Unlock()
-	if grown != nil {
-		select {
-		case <-grown:
-		case <-time.After(req.holdTime()):
-		case <-g.ctx.Done():
-			return errClosed
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	time.Sleep(g.leader.awaits.Reserve().Delay())
-	return nil
-}
-
-// holdTime is how long the leader may keep a request before it answers.
-func (r *request) holdTime() time.Duration {
-	switch {
-	case r.op != opAwait:
-		return 0
-	case r.brief:
-		return briefTime
-	}
-	return awaitTime
 }
 
 // page fills in what follows a cursor. It needs mu.

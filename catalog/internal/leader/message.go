@@ -29,11 +29,19 @@ type request struct {
 	uncommitted uint64
 	// brief asks that an opAwait end soon, since the caller waits to hear of a commit.
 	brief bool
-	// data is a batch, or for opOffer the log's bytes at from.
+	// data is a batch, for opAwait any keys, or for opOffer the log's bytes at from.
 	data []byte
 }
 
 func (r *request) appends() bool { return r.op == opAppend || r.op == opAppendAndRead }
+
+const keySize = 8
+
+func (r *request) keys(yield func(uint64) bool) {
+	for in := wire.NewReader(r.data); len(in.Rest()) >= keySize && yield(in.Word()); {
+		continue
+	}
+}
 
 func (r *request) encode() []byte {
 	b := wire.AppendWord(append(make([]byte, 0, 40+len(r.namespace)+len(r.data)), r.op, flag(r.brief)), r.term)

@@ -12,13 +12,14 @@ import (
 	"dyad/dtl"
 	"dyad/dtl/trust"
 	"dyad/internal/retry"
+	"dyad/internal/wire"
 )
 
 // giveUpTime is how long a call goes on looking for a leader.
 const giveUpTime = 6 * time.Second
 
 // Node has the methods of catalog.Catalog that concern logs, and implements
-// catalog.AppendReader and catalog.Hosted.
+// catalog.AppendReader, catalog.Selective and catalog.Hosted.
 type Node struct {
 	record Record
 	// backend is the catalog's own transport, which every node of the group runs.
@@ -107,6 +108,15 @@ func (n *Node) Read(ctx context.Context, namespace string, from catalog.Cursor) 
 // Await implements catalog.Catalog.
 func (n *Node) Await(ctx context.Context, namespace string, from catalog.Cursor) (catalog.Page, error) {
 	return n.exchange(ctx, request{op: opAwait, namespace: namespace, from: from})
+}
+
+// AwaitKeys implements catalog.Selective.
+func (n *Node) AwaitKeys(ctx context.Context, namespace string, from catalog.Cursor, keys []uint64) (catalog.Page, error) {
+	req := request{op: opAwait, namespace: namespace, from: from}
+	for i := 0; i < len(keys) && len(keys)*keySize <= catalog.MaxBatch; i++ {
+		req.data = wire.AppendWord(req.data, keys[i])
+	}
+	return n.exchange(ctx, req)
 }
 
 func (n *Node) exchange(ctx context.Context, req request) (catalog.Page, error) {
