@@ -2,7 +2,7 @@
 // build tag "flux".
 //
 // One service leads. It answers the others from memory, and commits to the KVS
-// behind them, ten times a second at most. docs/peer-protocol.md lists the keys.
+// behind them, ten times a second at most. docs/catalog.md lists the keys.
 //
 // Between a batch's acknowledgement and its commit, it lies in a journal on the
 // leader's node. A successor reads that through the node's broker, which goes

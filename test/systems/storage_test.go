@@ -66,7 +66,10 @@ func TestAGroupDirectoryWhoseLocksAreNotShared(t *testing.T) {
 	for _, name := range []string{"holder.lock", "holder.fcntl"} {
 		must(t, os.Remove(g.Dir+"/group/dyad/"+name))
 	}
-	oneLine(t, b.StartCommand().Run(), 0, "node n1", "are not shared", "DYAD_GROUP")
+	b.Start()
+	if g.Leader() != a {
+		t.Error("the second node has taken over from a leader that answers")
+	}
 	pass(t, a, b, "there")
 	pass(t, b, a, "back")
 }
