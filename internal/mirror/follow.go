@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// idlePause lets batches gather while no program waits for one.
-	idlePause = 200 * time.Millisecond
+	// IdlePause lets batches gather while no program waits for one.
+	IdlePause = 200 * time.Millisecond
 	// Past maxKeys, or as the last of maxAwaits at once, a call is for every batch.
 	maxKeys   = 1024
 	maxAwaits = 4
@@ -147,7 +147,7 @@ func (m *Mirror) follow() {
 	for m.ctx.Err() == nil {
 		keys, covers, needed := m.nextAwait(true)
 		if !needed {
-			m.sleep(idlePause, m.hurry)
+			m.sleep(IdlePause, m.hurry)
 			continue
 		}
 		more, err := m.await(keys, covers, true)
@@ -157,7 +157,7 @@ func (m *Mirror) follow() {
 		if failing = err != nil; failing {
 			m.sleep(backoff.Next(), nil)
 		} else if !more && !m.watched() {
-			m.sleep(idlePause, m.hurry)
+			m.sleep(IdlePause, m.hurry)
 		}
 	}
 }

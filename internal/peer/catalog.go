@@ -25,10 +25,13 @@ func (r *Router) ConnectCatalog(ctx context.Context, node string) (_ catalog.Cal
 	})
 	// The catalog holds some calls for long, and watches for silence itself.
 	link.peer = nil
-	return func(ctx context.Context, request []byte) ([]byte, error) {
-		answer, err := link.Call(ctx, &Request{Op: Catalog, Name: string(request)}, nil)
-		return answer.Text, errors.Join(err, answer.Err())
-	}, mode, err
+	return link.CallCatalog, mode, err
+}
+
+// CallCatalog is a catalog.Call.
+func (l Link) CallCatalog(ctx context.Context, request []byte) ([]byte, error) {
+	answer, err := l.Call(ctx, &Request{Op: Catalog, Name: string(request)}, nil)
+	return answer.Text, errors.Join(err, answer.Err())
 }
 
 // AnswerCatalog has a node's catalog answer a request of the op Catalog.
