@@ -8,6 +8,7 @@ import (
 	"math"
 	"runtime"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/zeebo/xxh3"
@@ -28,15 +29,16 @@ const (
 
 // awaits are the calls that wait for the log to grow. Mirror.mu guards it.
 type awaits struct {
-	// watches counts the names that have begun to be watched.
-	watches uint64
-	// covered holds, for each call in flight, what watches was when it chose its keys.
+	// expected counts the names that are expected now, and begun all that ever were.
+	expected atomic.Int64
+	begun    uint64
+	// covered holds, for each call in flight, what begun was when it chose its keys.
 	covered []uint64
 	// busy says that the main follower is in a call.
 	busy bool
 }
 
-func (a *awaits) coverAll() bool { return len(a.covered) > 0 && slices.Max(a.covered) >= a.watches }
+func (a *awaits) coverAll() bool { return len(a.covered) > 0 && slices.Max(a.covered) >= a.begun }
 
 // A key stands for an entry of a name, or for one of any name below it.
 func keyOf(name string) uint64      { return xxh3.HashString(name) }
@@ -62,13 +64,15 @@ func Keys(batch []byte, visit func(key uint64)) {
 	})
 }
 
-// watchedKeys returns nil for too many. It needs mu.
-func (m *Mirror) watchedKeys() (keys []uint64) {
-	if 2*len(m.watchers)+len(m.watchedBelow) >= maxKeys {
+// expectedKeys returns nil for too many. It needs mu.
+func (m *Mirror) expectedKeys() (keys []uint64) {
+	if 2*len(m.watches)+len(m.watchedBelow) >= maxKeys {
 		return nil
 	}
-	for name := range m.watchers {
-		keys = append(keys, keyOf(name), keyOfBelow(name))
+	for name, watch := range m.watches {
+		if watch.expected.Load() {
+			keys = append(keys, keyOf(name), keyOfBelow(name))
+		}
 	}
 	for dir := range m.watchedBelow {
 		keys = append(keys, keyOf(dir))
@@ -76,10 +80,10 @@ func (m *Mirror) watchedKeys() (keys []uint64) {
 	return append(keys, keyOf(""))
 }
 
-// coverNewWatch sees to it that a call to the catalog is for a name that has begun to be watched. It needs mu.
-func (m *Mirror) coverNewWatch() {
+// coverNewName sees to it that a call to the catalog is for a name that is newly expected. It needs mu.
+func (m *Mirror) coverNewName() {
 	a := &m.awaits
-	if a.watches++; a.coverAll() {
+	if a.begun++; a.coverAll() {
 		return
 	} else if !a.busy {
 		m.hurry.wake()
@@ -100,7 +104,7 @@ func (m *Mirror) coverNewWatch() {
 func (m *Mirror) nextAwait(main bool) (keys []uint64, covers uint64, needed bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.awaits.coverAll() || !main && len(m.watchers) == 0 {
+	if m.awaits.coverAll() || !main && m.awaits.expected.Load() == 0 {
 		return nil, 0, false
 	}
 	m.awaits.busy = m.awaits.busy || main
@@ -110,10 +114,10 @@ func (m *Mirror) nextAwait(main bool) (keys []uint64, covers uint64, needed bool
 
 func (m *Mirror) beginAwait() (keys []uint64, covers uint64) {
 	a := &m.awaits
-	if _, ok := m.Catalog.(catalog.Selective); ok && len(m.watchers) > 0 && len(a.covered)+1 < maxAwaits {
-		keys = m.watchedKeys()
+	if _, ok := m.Catalog.(catalog.Selective); ok && a.expected.Load() > 0 && len(a.covered)+1 < maxAwaits {
+		keys = m.expectedKeys()
 	}
-	if covers = a.watches; keys == nil {
+	if covers = a.begun; keys == nil {
 		covers = allNames
 	}
 	a.covered = append(a.covered, covers)
@@ -156,7 +160,7 @@ func (m *Mirror) follow() {
 		}
 		if failing = err != nil; failing {
 			m.sleep(backoff.Next(), nil)
-		} else if !more && !m.watched() {
+		} else if !more && m.awaits.expected.Load() == 0 {
 			m.sleep(IdlePause, m.hurry)
 		}
 	}

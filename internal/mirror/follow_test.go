@@ -26,6 +26,11 @@ func (h held) AwaitKeys(ctx context.Context, _ string, _ catalog.Cursor, keys []
 	return catalog.Page{}, ctx.Err()
 }
 
+func expect(m *Mirror, name string) {
+	m.Watch(name, make(Watcher, 1))
+	m.Expect(name)
+}
+
 func sharesKey(keys []uint64, e Entry) (shares bool) {
 	Keys(e.Append(StartBatch(nil, e.Owner)), func(key uint64) { shares = shares || slices.Contains(keys, key) })
 	return shares
@@ -33,7 +38,7 @@ func sharesKey(keys []uint64, e Entry) (shares bool) {
 
 func TestKeysMatchTheEntriesThatBearOnAName(t *testing.T) {
 	m := New(Config{})
-	m.Watch("d/e/f", make(Watcher, 1))
+	expect(m, "d/e/f")
 	moved := entry(Move, "a", "x", 1, 0)
 	moved.Text = "d"
 	for e, want := range map[Entry]bool{
@@ -41,9 +46,22 @@ func TestKeysMatchTheEntriesThatBearOnAName(t *testing.T) {
 		entry(Seal, "a", "d/e", 1, 0): true, entry(Seal, "a", "", 1, 0): true,
 		file("a", "d/e/g", 1): false, file("a", "f", 1): false, entry(Lease, "a", "", 1, 0): false,
 	} {
-		if sharesKey(m.watchedKeys(), e) != want {
+		if sharesKey(m.expectedKeys(), e) != want {
 			t.Errorf("%+v wakes the watcher: %v", e, !want)
 		}
+	}
+}
+
+func TestANameThatHasComeIsNotAskedForAgain(t *testing.T) {
+	m := New(Config{})
+	expect(m, "a")
+	expect(m, "b")
+	m.Wake("a")
+	if keys := m.expectedKeys(); sharesKey(keys, file("n", "a", 1)) || !sharesKey(keys, file("n", "b", 1)) {
+		t.Errorf("with a woken and b not, the keys are %v", keys)
+	}
+	if m.Expect("a"); !sharesKey(m.expectedKeys(), file("n", "a", 1)) || m.awaits.expected.Load() != 2 {
+		t.Error("a is not expected anew")
 	}
 }
 
@@ -52,7 +70,7 @@ func TestANewWatchDoesNotWaitForTheCallsInFlight(t *testing.T) {
 	m := New(Config{Catalog: h, Counters: new(Counters)})
 	for i := range 2 * maxAwaits {
 		name := fmt.Sprint("f", i)
-		if m.Watch(name, make(Watcher, 1)); i == 0 {
+		if expect(m, name); i == 0 {
 			m.Follow()
 		}
 		if i < maxAwaits {
@@ -71,7 +89,7 @@ func TestANodeDoesNotReadForEachPublishOfOthers(t *testing.T) {
 		a, b := pair(t)
 		a.Catalog.(unreliable).Catalog.(catalog.Hosted).Attach(catalog.Host{Keys: Keys})
 		if b.Catalog = b.Catalog.(unreliable).Catalog; watched != "" {
-			b.Watch(watched, make(Watcher, 1))
+			expect(b.Mirror, watched)
 		}
 		began, before := time.Now(), b.Counters.Reads.Load()
 		b.Follow()

@@ -80,7 +80,7 @@ type Mirror struct {
 	unheard unheard
 	// refusals holds the verdicts on this node's entries, for longer than the view does.
 	refusals latest[unix.Errno]
-	watchers map[string]map[Watcher]struct{}
+	watches  map[string]*watch
 	// watchedBelow counts, for each directory, the watched names below it.
 	watchedBelow map[string]int
 	awaits       awaits
@@ -88,7 +88,7 @@ type Mirror struct {
 
 // New returns an empty Mirror, which fills once Follow or Sync is called.
 func New(config Config) *Mirror {
-	m := &Mirror{Config: config, view: newView(config.Node), born: time.Now(), watchers: map[string]map[Watcher]struct{}{}, watchedBelow: map[string]int{},
+	m := &Mirror{Config: config, view: newView(config.Node), born: time.Now(), watches: map[string]*watch{}, watchedBelow: map[string]int{},
 		hurry: make(chan struct{}, 1), syncing: make(chan struct{}, 1), applying: make(chan struct{}, 1)}
 	m.outbox.init()
 	m.movesSeen.Store(math.MaxUint64)

@@ -140,6 +140,7 @@ func TestWatchersWake(t *testing.T) {
 	for watched, e := range map[string]Entry{"f": file("a", "f", 1), "d": file("a", "d/e/f", 2), "l/e": link, "g/below": file("a", "g", 5), "s/absent": entry(Seal, "a", "s", 4, 0)} {
 		w := make(Watcher, 1)
 		b.Watch(watched, w)
+		b.Expect(watched)
 		must(t, a.Post(t.Context(), a.Queue(e)))
 		select {
 		case <-w:
@@ -151,8 +152,8 @@ func TestWatchersWake(t *testing.T) {
 	must(t, b.Sync(t.Context()))
 	kinds := map[string]Kind{}
 	b.Children("", func(base string, item Item) { kinds[base] = item.Kind })
-	if !maps.Equal(kinds, map[string]Kind{"f": File, "g": File, "d": 0, "l": Link}) || !b.IsDir("d/e") || !b.Outcome("s/absent").Sealed || b.watched() || len(b.watchedBelow) > 0 {
-		t.Errorf("the top holds %v, and the watchers are %v", kinds, b.watchers)
+	if !maps.Equal(kinds, map[string]Kind{"f": File, "g": File, "d": 0, "l": Link}) || !b.IsDir("d/e") || !b.Outcome("s/absent").Sealed || b.awaits.expected.Load() != 0 || len(b.watchedBelow) > 0 {
+		t.Errorf("the top holds %v, and the watchers are %v", kinds, b.watches)
 	}
 }
 

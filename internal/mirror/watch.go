@@ -1,6 +1,9 @@
 package mirror
 
-import "strings"
+import (
+	"strings"
+	"sync/atomic"
+)
 
 // Watcher receives when a name may have changed. It needs room for one value.
 type Watcher chan struct{}
@@ -12,27 +15,54 @@ func (w Watcher) wake() {
 	}
 }
 
-// Watch wakes w whenever name, or anything above or below it, changes, until
-// Unwatch. The Mirror hears of such changes at once meanwhile.
+// watch has the Watchers of one name.
+type watch struct {
+	watchers map[Watcher]struct{}
+	// expected is set from Expect until they are woken.
+	expected atomic.Bool
+}
+
+// Watch wakes w whenever name, or anything above or below it, changes, until Unwatch.
 func (m *Mirror) Watch(name string, w Watcher) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.watchers[name] == nil {
-		m.watchers[name] = map[Watcher]struct{}{}
+	if m.watches[name] == nil {
+		m.watches[name] = &watch{watchers: map[Watcher]struct{}{}}
 		m.countAbove(name, 1)
-		defer m.coverNewWatch()
 	}
-	m.watchers[name][w] = struct{}{}
+	m.watches[name].watchers[w] = struct{}{}
+}
+
+// Expect has the Mirror hear at once of the next change to a name that is watched.
+// A Watcher calls it before each sleep.
+func (m *Mirror) Expect(name string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.watches[name].expected.Swap(true) {
+		m.awaits.expected.Add(1)
+		m.coverNewName()
+	}
 }
 
 // Unwatch undoes Watch.
 func (m *Mirror) Unwatch(name string, w Watcher) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	delete(m.watchers[name], w)
-	if len(m.watchers[name]) == 0 {
-		delete(m.watchers, name)
+	watch := m.watches[name]
+	if delete(watch.watchers, w); len(watch.watchers) == 0 {
+		m.wake(watch)
+		delete(m.watches, name)
 		m.countAbove(name, -1)
+	}
+}
+
+// wake ends the expectation first, since a Watcher may renew it at once.
+func (m *Mirror) wake(watch *watch) {
+	if watch.expected.Swap(false) {
+		m.awaits.expected.Add(-1)
+	}
+	for w := range watch.watchers {
+		w.wake()
 	}
 }
 
@@ -45,29 +75,21 @@ func (m *Mirror) countAbove(name string, change int) {
 	}
 }
 
-func (m *Mirror) watched() bool {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	return len(m.watchers) > 0
-}
-
 // Wake wakes those who watch name, a directory that it brings into being, or
 // a path that it blocks.
 func (m *Mirror) Wake(name string) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	if m.watchedBelow[name] > 0 {
-		for below, watchers := range m.watchers {
+		for below, watch := range m.watches {
 			if strings.HasPrefix(below, name+"/") {
-				for w := range watchers {
-					w.wake()
-				}
+				m.wake(watch)
 			}
 		}
 	}
-	for ; name != "" && len(m.watchers) > 0; name, _ = Split(name) {
-		for w := range m.watchers[name] {
-			w.wake()
+	for ; name != "" && len(m.watches) > 0; name, _ = Split(name) {
+		if watch := m.watches[name]; watch != nil {
+			m.wake(watch)
 		}
 	}
 }
@@ -76,10 +98,8 @@ func (m *Mirror) Wake(name string) {
 func (m *Mirror) WakeAll() {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	for _, watchers := range m.watchers {
-		for w := range watchers {
-			w.wake()
-		}
+	for _, watch := range m.watches {
+		m.wake(watch)
 	}
 }
 

@@ -157,6 +157,7 @@ func (w *wait) prepare(ctx context.Context, why *blocked) error {
 		}
 	}
 	w.timer.Reset(pause)
+	w.space.Expect(w.file.Name)
 	if waited >= noticeAfter {
 		w.checkProducers(w.file.Name)
 	}
