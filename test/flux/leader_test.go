@@ -7,7 +7,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -20,6 +19,7 @@ import (
 	"dyad/catalog/fluxkvs"
 	"dyad/dtl"
 	"dyad/dtl/tcp"
+	"dyad/internal/journal"
 	"dyad/internal/mirror"
 	"dyad/internal/peer"
 	"dyad/internal/retry"
@@ -29,14 +29,13 @@ import (
 var simulatedNodes = flag.Int("nodes", 1000, "the nodes that BenchmarkLeader simulates")
 
 // simulated makes the calls to the catalog that a service makes, over TCP connections
-// of its own. It counts the batches that it reads, and applies none.
+// of its own. It reads every batch, and applies none.
 type simulated struct {
 	catalog.Catalog
 	name string
 
-	mu      sync.Mutex
-	cursor  catalog.Cursor
-	batches int
+	mu     sync.Mutex
+	cursor catalog.Cursor
 }
 
 func simulate(b *testing.B, uri, name string) (*simulated, error) {
@@ -60,7 +59,7 @@ func simulate(b *testing.B, uri, name string) (*simulated, error) {
 		}})
 	s := &simulated{Catalog: c, name: name}
 	for mode := ""; mode != "tcp" && err == nil; _, mode = hosted.Role() {
-		err = errors.Join(s.catchUp(b.Context()), retry.Sleep(b.Context(), time.Millisecond))
+		err = errors.Join(s.take(s.Read(b.Context(), catalog.DefaultNamespace, s.position())), retry.Sleep(b.Context(), time.Millisecond))
 	}
 	return s, err
 }
@@ -78,20 +77,9 @@ func (s *simulated) take(page catalog.Page, err error) error {
 		s.cursor = catalog.Cursor{Epoch: page.Epoch}
 	}
 	for _, batch := range page.Batches {
-		if batch.End > s.cursor.Offset {
-			s.cursor.Offset, s.batches = batch.End, s.batches+1
-		}
+		s.cursor.Offset = max(s.cursor.Offset, batch.End)
 	}
 	return err
-}
-
-func (s *simulated) catchUp(ctx context.Context) error {
-	for {
-		page, err := s.Read(ctx, catalog.DefaultNamespace, s.position())
-		if s.take(page, err) != nil || !page.More {
-			return err
-		}
-	}
 }
 
 // entry returns a batch like that of a close.
@@ -122,60 +110,64 @@ func (s *simulated) follow(ctx context.Context) {
 	}
 }
 
-// processorTime returns that of all threads of a process, in microseconds.
-func processorTime(b *testing.B, pid int) (microseconds float64) {
-	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*", pid))
-	for _, thread := range threads {
-		microseconds += procNumber(b, thread+"/schedstat", "") / 1000
+// await reads as a node does whose program waits for each file of another, until ctx ends.
+func (s *simulated) await(ctx context.Context, producer *simulated) {
+	var keys []uint64
+	mirror.Keys(producer.entry(0), func(key uint64) { keys = append(keys, key) })
+	for ctx.Err() == nil {
+		// The second key is that of all in the file's directory.
+		_ = s.take(s.Catalog.(catalog.Selective).AwaitKeys(ctx, catalog.DefaultNamespace, s.position(), keys[1:2]))
 	}
-	return microseconds
 }
 
 // BenchmarkLeader has simulated nodes publish at a steady rate between them, and follow
 // the log. It reports the work of the real service that leads, and of its broker.
 func BenchmarkLeader(b *testing.B) {
+	for _, waiting := range []bool{false, true} {
+		for _, rate := range []int{1000, 2000, 3000, 4000} {
+			b.Run(fmt.Sprintf("waiting=%v/%d", waiting, rate), func(b *testing.B) { loadLeader(b, rate, waiting) })
+		}
+	}
+}
+
+func loadLeader(b *testing.B, rate int, waiting bool) {
 	const seconds = 10
-	for _, rate := range []int{1000, 2000, 4000, 8000} {
-		b.Run(fmt.Sprint(rate), func(b *testing.B) {
-			g := harness.Start(b, harness.Options{Catalog: harness.Flux, Nodes: 1, Mode: "tcp", TempDir: "/dev/shm"})
-			leader := g.Nodes[0]
-			leader.Produce("first", 1, 0)
-			uri := "local://" + strings.TrimSuffix(leader.StateDir, ".dyad")
-			nodes := make([]*simulated, *simulatedNodes)
-			for i := range nodes {
-				var err error
-				if nodes[i], err = simulate(b, uri, fmt.Sprint("n", i)); err != nil {
-					b.Fatal(err)
-				}
-			}
-			following, stop := context.WithCancel(b.Context())
-			var followers sync.WaitGroup
-			defer followers.Wait()
-			defer stop()
-			var publishers errgroup.Group
-			service, broker, each, before := leader.PID(), brokerPID(leader), rate*seconds/len(nodes), nodes[0].batches
-			sent := func() float64 { return procNumber(b, fmt.Sprintf("/proc/%d/io", service), "wchar:") }
-			serviceBefore, brokerBefore, sentBefore, began := processorTime(b, service), processorTime(b, broker), sent(), time.Now()
-			gap := time.Second / time.Duration(rate)
-			for i, s := range nodes {
-				followers.Go(func() { s.follow(following) })
-				publishers.Go(func() error {
-					return s.publish(b.Context(), each, began.Add(time.Duration(i)*gap), time.Duration(len(nodes))*gap)
-				})
-			}
-			if err := publishers.Wait(); err != nil {
-				b.Fatal(err)
-			}
-			files := each * len(nodes)
-			b.ReportMetric(float64(files)/time.Since(began).Seconds(), "files/s")
-			b.ReportMetric((processorTime(b, service)-serviceBefore)/float64(files), "leader-µs/file")
-			b.ReportMetric((processorTime(b, broker)-brokerBefore)/float64(files), "broker-µs/file")
-			b.ReportMetric((sent()-sentBefore)/float64(files), "sent-bytes/file")
-			for _, s := range nodes {
-				if err := s.catchUp(b.Context()); err != nil || s.batches < before+files {
-					b.Fatalf("node %s has read %d batches of %d: %v", s.name, s.batches-before, files, err)
-				}
-			}
+	leader := harness.Start(b, harness.Options{Catalog: harness.Flux, Nodes: 1, Mode: "tcp", TempDir: "/dev/shm"}).Nodes[0]
+	leader.Produce("first", 1, 0)
+	nodes := make([]*simulated, *simulatedNodes)
+	for i := range nodes {
+		var err error
+		if nodes[i], err = simulate(b, "local://"+strings.TrimSuffix(leader.StateDir, ".dyad"), fmt.Sprint("n", i)); err != nil {
+			b.Fatal(err)
+		}
+	}
+	following, stop := context.WithCancel(b.Context())
+	var followers sync.WaitGroup
+	defer followers.Wait()
+	defer stop()
+	var publishers errgroup.Group
+	service, broker, each, gap := leader.PID(), brokerPID(leader), rate*seconds/len(nodes), time.Second/time.Duration(rate)
+	serviceBefore, brokerBefore, began := processorTime(b, service, ""), processorTime(b, broker, ""), time.Now()
+	for i, s := range nodes {
+		if waiting {
+			followers.Go(func() { s.await(following, nodes[(i+1)%len(nodes)]) })
+		} else {
+			followers.Go(func() { s.follow(following) })
+		}
+		publishers.Go(func() error {
+			return s.publish(b.Context(), each, began.Add(time.Duration(i)*gap), time.Duration(len(nodes))*gap)
 		})
+	}
+	if err := publishers.Wait(); err != nil {
+		b.Fatal(err)
+	}
+	files := each * len(nodes)
+	b.ReportMetric(float64(files)/time.Since(began).Seconds(), "files/s")
+	b.ReportMetric((processorTime(b, service, "")-serviceBefore)/float64(files), "leader-µs/file")
+	b.ReportMetric((processorTime(b, broker, "")-brokerBefore)/float64(files), "broker-µs/file")
+	b.ReportMetric(float64(len(nodes[0].entry(0))+journal.HeaderSize), "bytes/entry")
+	stop()
+	if listed := strings.Count(leader.Preloaded("find", leader.Consumer+"/run").OK(), "frame-"); listed != files || !leader.Status().Leads {
+		b.Fatalf("%d files of %d are listed, or another node has taken over", listed, files)
 	}
 }

@@ -111,22 +111,26 @@ func BenchmarkManyFiles(b *testing.B) {
 	}
 }
 
-// kvsWork sums what the KVS and the content store have done on a rank.
-func kvsWork(b *testing.B, n *harness.Node, pid int) (microseconds, commits float64) {
+// processorTime returns that of a process's threads whose names have a prefix, in microseconds.
+func processorTime(b *testing.B, pid int, prefix string) (microseconds float64) {
 	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*", pid))
 	for _, thread := range threads {
-		name, _ := os.ReadFile(thread + "/comm")
-		if strings.HasPrefix(string(name), "kvs") || strings.HasPrefix(string(name), "content") {
+		if name, _ := os.ReadFile(thread + "/comm"); strings.HasPrefix(string(name), prefix) {
 			microseconds += procNumber(b, thread+"/schedstat", "") / 1000
 		}
 	}
+	return microseconds
+}
+
+// kvsWork sums what the KVS and the content store have done on a rank.
+func kvsWork(b *testing.B, n *harness.Node, pid int) (microseconds, commits float64) {
 	var stats struct {
 		Counts struct{ Commit struct{ Count float64 } } `json:"transaction-opcount"`
 	}
 	if err := json.Unmarshal([]byte(n.Command("flux", "module", "stats", "kvs").OK()), &stats); err != nil {
 		b.Fatal(err)
 	}
-	return microseconds, stats.Counts.Commit.Count
+	return processorTime(b, pid, "kvs") + processorTime(b, pid, "content"), stats.Counts.Commit.Count
 }
 
 // BenchmarkManyBrokers has half of the ranks write while the others read and
