@@ -26,9 +26,11 @@ func (h held) AwaitKeys(ctx context.Context, _ string, _ catalog.Cursor, keys []
 	return catalog.Page{}, ctx.Err()
 }
 
-func expect(m *Mirror, name string) {
-	m.Watch(name, make(Watcher, 1))
-	m.Expect(name)
+func expect(m *Mirror, name string) Watcher {
+	w := make(Watcher, 1)
+	m.Watch(name, w)
+	m.Expect(name, w)
+	return w
 }
 
 func sharesKey(keys []uint64, e Entry) (shares bool) {
@@ -54,13 +56,15 @@ func TestKeysMatchTheEntriesThatBearOnAName(t *testing.T) {
 
 func TestANameThatHasComeIsNotAskedForAgain(t *testing.T) {
 	m := New(Config{})
-	expect(m, "a")
+	w := expect(m, "a")
 	expect(m, "b")
 	m.Wake("a")
+	m.Expect("a", w)
 	if keys := m.expectedKeys(); sharesKey(keys, file("n", "a", 1)) || !sharesKey(keys, file("n", "b", 1)) {
 		t.Errorf("with a woken and b not, the keys are %v", keys)
 	}
-	if m.Expect("a"); !sharesKey(m.expectedKeys(), file("n", "a", 1)) || m.awaits.expected.Load() != 2 {
+	<-w
+	if m.Expect("a", w); !sharesKey(m.expectedKeys(), file("n", "a", 1)) || m.awaits.expected.Load() != 2 {
 		t.Error("a is not expected anew")
 	}
 }

@@ -140,7 +140,7 @@ func TestWatchersWake(t *testing.T) {
 	for watched, e := range map[string]Entry{"f": file("a", "f", 1), "d": file("a", "d/e/f", 2), "l/e": link, "g/below": file("a", "g", 5), "s/absent": entry(Seal, "a", "s", 4, 0)} {
 		w := make(Watcher, 1)
 		b.Watch(watched, w)
-		b.Expect(watched)
+		b.Expect(watched, w)
 		must(t, a.Post(t.Context(), a.Queue(e)))
 		select {
 		case <-w:

@@ -33,12 +33,12 @@ func (m *Mirror) Watch(name string, w Watcher) {
 	m.watches[name].watchers[w] = struct{}{}
 }
 
-// Expect has the Mirror hear at once of the next change to a name that is watched.
-// A Watcher calls it before each sleep.
-func (m *Mirror) Expect(name string) {
+// Expect has the Mirror hear at once of the next change to a name that w watches,
+// unless w has been woken already. It comes before each sleep.
+func (m *Mirror) Expect(name string, w Watcher) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !m.watches[name].expected.Swap(true) {
+	if len(w) == 0 && !m.watches[name].expected.Swap(true) {
 		m.awaits.expected.Add(1)
 		m.coverNewName()
 	}

@@ -112,11 +112,10 @@ func (t target) waits(from role, flags local.Flags) bool {
 
 // neverAwaits is apart from waits, since it is needed only for absent names.
 func (p *program) neverAwaits(name string) bool {
-	for part := range strings.SplitSeq(name, "/") {
+	for _, text := range slices.Compact(append(strings.Split(name, "/"), name)) {
 		matches := func(pattern string) bool {
-			ok, _ := path.Match(pattern, part)
-			whole, _ := path.Match(pattern, name)
-			return ok || whole
+			ok, _ := path.Match(pattern, text)
+			return ok
 		}
 		if slices.ContainsFunc(neverAwaited, matches) || slices.ContainsFunc(p.NoWait, matches) {
 			return true

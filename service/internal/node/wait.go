@@ -23,7 +23,9 @@ const (
 	// manyWaiters, a wait is announced, and so parked, at once.
 	announceAfter = 20 * time.Millisecond
 	manyWaiters   = 512
-	noticeAfter   = 30 * time.Second
+	// fewWaiters keep their stacks, since growing one anew would delay the hand-off.
+	fewWaiters  = 16
+	noticeAfter = 30 * time.Second
 	// busyGrace is how long a call that does not wait puts up with a file
 	// that is being changed, since its next version is often just behind.
 	busyGrace = 2 * time.Second
@@ -63,7 +65,7 @@ func (c *Caller) await(ctx context.Context, t target, waits bool, try func() err
 		if err = w.prepare(ctx, why); err != nil {
 			break
 		}
-		if w.announced && !why.polled {
+		if w.announced && !why.polled && c.node.store.Metrics.Waiters.Load() > fewWaiters {
 			c.EndWait()
 			c.parked = w
 			return ErrParked
@@ -157,7 +159,7 @@ func (w *wait) prepare(ctx context.Context, why *blocked) error {
 		}
 	}
 	w.timer.Reset(pause)
-	w.space.Expect(w.file.Name)
+	w.space.Expect(w.file.Name, w.watcher)
 	if waited >= noticeAfter {
 		w.checkProducers(w.file.Name)
 	}
