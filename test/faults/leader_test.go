@@ -5,13 +5,28 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"dyad/test/harness"
 )
 
-func callsLeaderOver(t *testing.T, n *harness.Node, mode string) {
+type leaderFault struct {
+	name       string
+	begin, end func(*harness.Node)
+}
+
+// leaderFaults starts with the only one that a leader does not come back from.
+func leaderFaults(network *harness.Network) []leaderFault {
+	return []leaderFault{
+		{"killed", (*harness.Node).Kill, (*harness.Node).Revive},
+		{"frozen", func(n *harness.Node) { n.Signal(unix.SIGSTOP) }, func(n *harness.Node) { n.Signal(unix.SIGCONT) }},
+		{"cut", network.Cut, network.Mend},
+	}
+}
+
+func callsLeaderOver(t testing.TB, n *harness.Node, mode string) {
 	t.Helper()
 	harness.Eventually(t, "node "+n.Name+" calls the leader over "+mode, func() bool { return strings.HasPrefix(n.Status().CatalogDTL, mode) })
 }
@@ -29,10 +44,7 @@ func TestAnotherNodeTakesOverFromTheLeader(t *testing.T) {
 		t.Parallel()
 		network := harness.NewNetwork(t, 1)
 		g := harness.Start(t, harness.Options{Catalog: catalog, Nodes: 3, Mode: "tcp", Flags: []string{"--posix"}, Network: network})
-		for i, fault := range []struct{ begin, end func(*harness.Node) }{
-			{func(n *harness.Node) { n.Signal(unix.SIGSTOP) }, func(n *harness.Node) { n.Signal(unix.SIGCONT) }},
-			{network.Cut, network.Mend},
-		} {
+		for i, fault := range leaderFaults(network)[1:] {
 			old := g.Leader()
 			a, b := g.Nodes[(old.Rank+1)%3], g.Nodes[(old.Rank+2)%3]
 			callsLeaderOver(t, a, "tcp")
@@ -100,4 +112,30 @@ func logSize(t *testing.T, g *harness.Group) (size int64) {
 		size += info.Size()
 	}
 	return size
+}
+
+// BenchmarkTakeover times a mkdir that another node starts just after the leader has failed.
+func BenchmarkTakeover(b *testing.B) {
+	for _, catalog := range []harness.Catalog{harness.Flux, harness.Embedded} {
+		for _, mode := range modes {
+			if mode == "flux_rpc" && catalog != harness.Flux {
+				continue
+			}
+			b.Run(fmt.Sprint(catalog, "-", mode), func(b *testing.B) {
+				network := harness.NewNetwork(b, 1)
+				g := harness.Start(b, harness.Options{Catalog: catalog, Nodes: 3, Mode: mode, Flags: []string{"--posix"}, Network: network})
+				for _, fault := range leaderFaults(network) {
+					old := g.Leader()
+					other := g.Nodes[(old.Rank+1)%3]
+					other.Preloaded("mkdir", other.Producer+"/before-"+fault.name).OK()
+					callsLeaderOver(b, other, mode)
+					fault.begin(old)
+					began := time.Now()
+					other.Preloaded("mkdir", other.Producer+"/"+fault.name).OK()
+					b.ReportMetric(time.Since(began).Seconds(), "s/"+fault.name)
+					fault.end(old)
+				}
+			})
+		}
+	}
 }

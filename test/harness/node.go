@@ -122,6 +122,12 @@ func (n *Node) Kill() {
 func (n *Node) Restart() {
 	n.group.t.Helper()
 	n.Kill()
+	n.Revive()
+}
+
+// Revive undoes Kill.
+func (n *Node) Revive() {
+	n.group.t.Helper()
 	if n.group.Catalog == Flux {
 		Eventually(n.group.t, "the module has restarted the service", func() bool { return n.PID() != 0 })
 	}
