@@ -143,3 +143,13 @@ func TestTheInstanceEndsCleanlyWithServicesRunning(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyTheRuntimesMonitorHasLongTimers(t *testing.T) {
+	harness.NeedRoot(t) // to see the timers of another process
+	g := harness.Start(t, harness.Options{Catalog: harness.Flux, Mode: "tcp"})
+	pass(t, g.Nodes[0], g.Nodes[1], "f")
+	script := `cd /proc/$0/task; for thread in *; do [ "$(cat /proc/$thread/timerslack_ns)" = "$(cat /proc/self/timerslack_ns)" ] || echo long; done`
+	if got := g.Nodes[0].Command("sh", "-c", script, fmt.Sprint(g.Nodes[0].PID())).OK(); got != "long\n" {
+		t.Errorf("the threads with other timers than usual are %q", got)
+	}
+}
