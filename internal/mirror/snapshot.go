@@ -59,10 +59,10 @@ func Compact(ctx context.Context, log iter.Seq[[]byte]) ([][]byte, error) {
 		// Every mirror skips what is damaged alike, and says so.
 		entries, _ := r.take(batch)
 		for _, e := range entries {
-			r.view.apply(e)
+			r.apply(e)
 		}
 	}
-	return r.view.snapshot(), nil
+	return r.snapshot(), nil
 }
 
 type snapshotWriter struct {

@@ -137,7 +137,7 @@ func TestASnapshotMeansWhatItsLogDoes(t *testing.T) {
 			g.addRandom(nodes)
 		}
 		log := slices.Concat(snapshot, g.log)
-		v, verdicts := replayed(t, log)
+		_, verdicts := replayed(t, log)
 		for i, want := range g.verdicts {
 			slices.Sort(want.Aliases)
 			if slices.Sort(verdicts[i].Aliases); !reflect.DeepEqual(verdicts[i], want) {
@@ -145,7 +145,7 @@ func TestASnapshotMeansWhatItsLogDoes(t *testing.T) {
 			}
 		}
 		snapshot = compacted(t, log)
-		v, _ = replayed(t, snapshot)
+		v, _ := replayed(t, snapshot)
 		checkTree(t, v)
 		got, want := describe(v), describe(g.view)
 		for what := range want {
