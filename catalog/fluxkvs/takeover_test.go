@@ -26,6 +26,7 @@ import (
 	"dyad/dtl/tcp"
 	"dyad/internal/flux/fluxtest"
 	"dyad/internal/peer"
+	"dyad/internal/proc/proctest"
 	"dyad/internal/retry"
 	"dyad/internal/settings"
 )
@@ -176,7 +177,7 @@ func (g *ledGroup) kill() {
 	_ = g.leader.Wait()
 }
 
-func (g *ledGroup) freeze() { _ = g.leader.Process.Signal(syscall.SIGSTOP) }
+func (g *ledGroup) freeze() { must(g.t, proctest.Freeze(g.leader.Process.Pid)) }
 
 func TestContractWhileTheLeaderFails(t *testing.T) {
 	for _, mode := range []string{"tcp", "ucx", "margo", "flux_rpc"} {
@@ -241,7 +242,7 @@ func TestNodesPutBackWhatIsLostWithTheLeadersMachine(t *testing.T) {
 	must(t, witness.CatchUp(ctx))
 	want = append(want, []byte("known to its author"))
 	must(t, writer.Append(ctx, "own", want[len(want)-1]))
-	must(t, syscall.Kill(broker, syscall.SIGSTOP))
+	must(t, proctest.Freeze(broker))
 	defer func() { must(t, syscall.Kill(broker, syscall.SIGCONT)) }()
 	g.kill()
 

@@ -3,11 +3,9 @@ package bindings
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -17,6 +15,7 @@ import (
 
 	"dyad/client"
 	"dyad/internal/local"
+	"dyad/internal/proc/proctest"
 	"dyad/internal/settings"
 	"dyad/test/harness"
 )
@@ -58,17 +57,7 @@ func listenAsService(t *testing.T, n *harness.Node) net.Listener {
 	return listener
 }
 
-// freeze returns once every thread of the service has stopped.
-func freeze(t *testing.T, n *harness.Node) {
-	pattern := fmt.Sprintf("/proc/%d/task/*/status", n.Signal(unix.SIGSTOP))
-	harness.Eventually(t, "the service has stopped", func() bool {
-		threads, _ := filepath.Glob(pattern)
-		return !slices.ContainsFunc(threads, func(thread string) bool {
-			status, _ := os.ReadFile(thread)
-			return !bytes.Contains(status, []byte("State:\tT"))
-		})
-	})
-}
+func freeze(_ *testing.T, n *harness.Node) { n.Signal(unix.SIGSTOP) }
 
 // withInput starts a command, and returns a function that ends its standard input.
 func withInput(t *testing.T, cmd *harness.Cmd) (p *harness.Process, proceed func()) {
@@ -147,7 +136,7 @@ func TestTimeoutWhereTheServiceCannotEnforceIt(t *testing.T) {
 		n := harness.New(t, harness.Options{Nodes: 1, Catalog: harness.Flux}).Nodes[0]
 		broker, err := settings.Count(n.Command("flux", "getattr", "broker.pid").OK())
 		require(t, err)
-		require(t, unix.Kill(broker, unix.SIGSTOP))
+		require(t, proctest.Freeze(broker))
 		defer func() { require(t, unix.Kill(broker, unix.SIGCONT)) }()
 		n.Env = append(n.Env, "DYAD_PATH_CONSUMER="+n.Consumer)
 		bothFail(t, n, "has not started yet")

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dyad/internal/local"
+	"dyad/internal/proc/proctest"
 	"dyad/test/harness"
 )
 
@@ -39,7 +40,7 @@ func freezeMidway(t *testing.T, owner, consumer *harness.Node, name string) *har
 		for arrived(consumer) < 40*mib && reader.Running() {
 			time.Sleep(100 * time.Microsecond)
 		}
-		must(t, unix.Kill(pid, unix.SIGSTOP))
+		must(t, proctest.Freeze(pid))
 		// What is on the way still arrives.
 		if bytes := arrived(consumer); bytes > 0 && bytes < largeSize-48*mib {
 			return reader

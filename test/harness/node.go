@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"dyad/internal/proc/proctest"
 )
 
 // Node is one member of a group.
@@ -98,7 +100,7 @@ func (n *Node) PID() int {
 	return int(peer.Pid)
 }
 
-// Signal sends a signal to the service and returns its process ID.
+// Signal sends a signal to the service and returns its process ID. For SIGSTOP, it waits until the service has stopped.
 func (n *Node) Signal(signal unix.Signal) int {
 	t := n.group.t
 	t.Helper()
@@ -106,7 +108,11 @@ func (n *Node) Signal(signal unix.Signal) int {
 	if pid == 0 {
 		t.Fatalf("node %s has no service to signal", n.Name)
 	}
-	must(t, unix.Kill(pid, signal))
+	if signal == unix.SIGSTOP {
+		must(t, proctest.Freeze(pid))
+	} else {
+		must(t, unix.Kill(pid, signal))
+	}
 	return pid
 }
 
