@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"dyad/test/harness"
 )
@@ -25,7 +26,8 @@ func holdings(t *testing.T, pid int) int {
 // A node that only serves never reads its caller's card, and so learns of a
 // restart in another way than one that fetches.
 func TestNothingIsKeptForARestartedPeer(t *testing.T) {
-	const restarts = 6
+	// The connections that are kept for overlapping calls to the catalog vary by a few.
+	const restarts, spare = 6, 4
 	test := func(t *testing.T, options harness.Options) {
 		for _, role := range []string{"owner", "consumer"} {
 			t.Run(role, func(t *testing.T) {
@@ -41,13 +43,15 @@ func TestNothingIsKeptForARestartedPeer(t *testing.T) {
 					consumer.Consume(name, owner.Produce(name, 100_000, byte(i)))
 				}
 				fetch(0)
+				// UCX maps its own queue when it first checks it, after half a second.
+				time.Sleep(time.Second)
 				before := holdings(t, steady.PID())
 				for i := range restarts {
 					restarted.Restart()
 					fetch(1 + i)
 				}
 				harness.Eventually(t, fmt.Sprintf("the node is back near its %d descriptors and mappings", before), func() bool {
-					return holdings(t, steady.PID()) <= before+restarts/2
+					return holdings(t, steady.PID()) <= before+spare
 				})
 			})
 		}
