@@ -92,7 +92,8 @@ test-long: all
 # test/ drives built programs, in which the race detector sees nothing. Of the
 # spinning variants, which cannot overlap, one for each library is enough.
 test-race: all
-	$(GO_TEST) -p 1 -race -short -skip 'TestSuite/(pull|tcp-push)-spin' $$($(PACKAGES) | grep -Ev '^dyad/(test|service|client)(/|$$)')
+	$(GO_TEST) -p 1 -race -short -skip 'TestSuite/(pull|tcp-push)-spin|TestContractWhileTheLeaderFails/(frozen|ucx|margo|flux_rpc)' \
+		$$($(PACKAGES) | grep -Ev '^dyad/(test|service|client)(/|$$)')
 	$(GO_TEST) -p 1 -race -short -coverpkg ./service/...,./client/... -coverprofile '$(COVERAGE)' ./service/... ./client/...
 	$(call check_coverage,service)
 	$(call check_coverage,client)

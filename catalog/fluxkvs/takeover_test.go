@@ -185,8 +185,6 @@ func TestContractWhileTheLeaderFails(t *testing.T) {
 			t.Run(mode+"-"+name, func(t *testing.T) {
 				if _, err := peer.CheckBuilt(libraries, mode); err != nil && (mode == "ucx" || mode == "margo") {
 					t.Skip(err)
-				} else if testing.Short() && (mode != "tcp" || name != "killed") {
-					t.Skip("it takes long")
 				}
 				t.Parallel()
 				instance := fluxtest.Start(t, catalogtest.Nodes+1)
