@@ -90,7 +90,8 @@ test-long: all
 	$(call test_all_packages,-run '$(LONG_TESTS)')
 
 # test/ drives built programs, in which the race detector sees nothing. Of the
-# spinning variants, which cannot overlap, one for each library is enough.
+# spinning variants, which cannot overlap, one for each library is enough, and
+# so is one of the slow runs of the catalog suite with a failing leader.
 test-race: all
 	$(GO_TEST) -p 1 -race -short -skip 'TestSuite/(pull|tcp-push)-spin|TestContractWhileTheLeaderFails/(frozen|ucx|margo|flux_rpc)' \
 		$$($(PACKAGES) | grep -Ev '^dyad/(test|service|client)(/|$$)')

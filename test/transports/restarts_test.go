@@ -26,8 +26,7 @@ func holdings(t *testing.T, pid int) int {
 // A node that only serves never reads its caller's card, and so learns of a
 // restart in another way than one that fetches.
 func TestNothingIsKeptForARestartedPeer(t *testing.T) {
-	// The connections that are kept for overlapping calls to the catalog vary by a few.
-	const restarts, spare = 6, 4
+	const restarts = 6
 	test := func(t *testing.T, options harness.Options) {
 		for _, role := range []string{"owner", "consumer"} {
 			t.Run(role, func(t *testing.T) {
@@ -51,7 +50,7 @@ func TestNothingIsKeptForARestartedPeer(t *testing.T) {
 					fetch(1 + i)
 				}
 				harness.Eventually(t, fmt.Sprintf("the node is back near its %d descriptors and mappings", before), func() bool {
-					return holdings(t, steady.PID()) <= before+spare
+					return holdings(t, steady.PID()) <= before+restarts/2
 				})
 			})
 		}
