@@ -35,7 +35,7 @@ func (e unmanagedError) Unwrap() []error { return []error{ErrUnmanaged, e.Servic
 // a published link on the path. It returns the path that was used.
 func (c *Client) callAt(ctx context.Context, name string, req request) (resolved string, err error) {
 	// The service refuses these requests itself, and its line lists the directories.
-	serviceChecks := req.Op >= local.OpPublish && req.Op <= local.OpSeal
+	serviceChecks := req.Op >= local.OpPublish && req.Op <= local.OpSeal || req.Op == local.OpFollow
 	for range settings.MaxLinks {
 		if req.Path, err = c.resolve(ctx, name, req); err != nil {
 			return "", err

@@ -23,7 +23,7 @@ func (p peers) CatchUp(ctx context.Context, node, namespace string, endLeases bo
 	return peer.IsDown(err), cmp.Or(err, answer.Err())
 }
 
-func (p peers) Fetch(ctx context.Context, sp *store.Space, e mirror.Entry, to fetch.Target) error {
+func (p peers) Fetch(sp *store.Space, e mirror.Entry, progress *request.Progress) *fetch.File {
 	consumer := fetch.Consumer{Fetcher: p.fetcher, Namespace: sp.Namespace, Catalog: sp, Prefix: true}
-	return consumer.File(ctx, e, to)
+	return consumer.File(e, progress)
 }

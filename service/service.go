@@ -78,6 +78,7 @@ type Service struct {
 	counts     *metrics.Metrics
 	store      *store.Store
 	writers    *writers.Writers
+	server     *serve.Server
 	router     *peer.Router
 	node       *node.Node
 	exporter   *metrics.Server
@@ -123,10 +124,10 @@ func (s *Service) wire(ctx context.Context) (err error) {
 		return err
 	}
 	s.writers = writers.New(s.store)
-	server := serve.New(s.store, serve.Control{Status: s.status, Stop: s.askStop, TaskRunning: s.writers.TaskRunning, Raise: s.raise,
+	s.server = serve.New(s.store, serve.Control{Status: s.status, Stop: s.askStop, TaskRunning: s.writers.TaskRunning, Raise: s.raise,
 		Changed: func(ctx context.Context, f store.File) error { return s.writers.Changed(ctx, f, writers.Program{}) }})
 	transport := s.Transport
-	transport.Handler, transport.Log = server.Handle, s.Log
+	transport.Handler, transport.Log = s.server.Handle, s.Log
 	transport.Timeout = cmp.Or(transport.Timeout, fetch.StallTime)
 	s.router, err = peer.NewRouter(ctx, peer.Config{Node: s.Node, Roster: s.Catalog, Backends: s.Backends,
 		ControlMode: s.ControlMode, Modes: s.Modes, Rails: s.Rails, Posix: s.Posix, FastInterface: s.FastInterface, Transport: transport})
@@ -138,7 +139,7 @@ func (s *Service) wire(ctx context.Context) (err error) {
 			Isolated: s.router.Isolated, Keys: mirror.Keys, Compact: mirror.Compact})
 	}
 	fetcher := &fetch.Fetcher{Router: s.router, Counters: &s.counts.Fetch, NoChecksum: s.NoChecksum, Log: s.Log}
-	s.store.Peers, s.node = peers{fetcher}, node.New(s.store, s.writers, fetcher, s.Origin)
+	s.store.Peers, s.node = peers{fetcher}, node.New(s.store, s.writers, fetcher, s.Origin, s.StateDir)
 	if s.Metrics != "" {
 		s.exporter, err = s.counts.Serve(s.Metrics, s.store.CachedBytes)
 	}
@@ -204,6 +205,7 @@ func (s *Service) release() {
 		s.router.Close()
 	}
 	if s.store != nil {
+		s.server.Close()
 		s.store.Close()
 	}
 }

@@ -83,6 +83,8 @@ EXPORT int fcntl(int fd, int command, ...) {
     va_start(more, command);
     void *argument = va_arg(more, void *);
     va_end(more);
+    int error = command == F_SETFL && !((long)argument & O_APPEND) ? announce_rewrite(fd) : 0;
+    if (error) return fail(error);
     int result = NEXT(fcntl)(fd, command, argument);
     return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? note_duplicate(fd, result) : result;
 }

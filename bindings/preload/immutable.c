@@ -53,8 +53,9 @@ NOINLINE static int confirm(int dirfd, const char *path, int flags, int fd, stru
     struct statx now;
     int attempts = 0;
     do {
-        int error = ask_to_open(&answer, dirfd, path, flags);
-        if (fd >= 0 && !error && describe(dirfd, path, &now) && now.stx_ino == early->stx_ino) {
+        int error = ask_to_open(&answer, dirfd, path, flags, true);
+        bool streams = answer.outcome & DYAD_OUTCOME_STREAM;
+        if (fd >= 0 && !error && !streams && describe(dirfd, path, &now) && now.stx_ino == early->stx_ino) {
             uint64_t key = digest(early);
             if (answer.outcome & DYAD_OUTCOME_PUBLISHED || !answer.managed)
                 confirmed_files[key % REMEMBERED_FILES] = key;
@@ -62,7 +63,7 @@ NOINLINE static int confirm(int dirfd, const char *path, int flags, int fd, stru
         }
         if (fd >= 0) SYS(close, fd);
         if (error) return fail(error);
-        fd = NEXT(openat)(dirfd, path, flags);
+        fd = streams ? answer.placeholder : NEXT(openat)(dirfd, path, flags);
     } while (fd < 0 && lost_race(&answer, &attempts));
     return fd;
 }

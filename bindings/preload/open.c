@@ -67,28 +67,29 @@ static uint32_t request_flags(int flags) {
     return (access != O_WRONLY ? DYAD_FLAG_READ : 0) |
            (access != O_RDONLY || flags & (O_CREAT | O_TRUNC) ? DYAD_FLAG_WRITE : 0) |
            (flags & O_CREAT ? DYAD_FLAG_CREATE : 0) | (flags & O_TRUNC ? DYAD_FLAG_TRUNCATE : 0) |
-           (flags & O_APPEND ? DYAD_FLAG_APPEND : 0) |
+           (flags & O_APPEND ? APPENDS : 0) |
            (flags & O_CREAT && flags & O_EXCL ? DYAD_FLAG_EXCLUSIVE : 0);
 }
 
-int ask_to_open(struct answer *answer, int dirfd, const char *path, int flags) {
+int ask_to_open(struct answer *answer, int dirfd, const char *path, int flags, bool takes_stream) {
     bool follow = !(flags & O_NOFOLLOW) && !(flags & O_CREAT && flags & O_EXCL);
-    uint32_t asked = request_flags(flags);
+    uint32_t asked = request_flags(flags) | (takes_stream ? DYAD_FLAG_TAKES_STREAM : 0);
     int error = ask_stamped(answer, DYAD_OP_OPEN, asked, dirfd, path, follow, asked & DYAD_FLAG_WRITE ? dyad_open_begins() : 0);
     if (error || !(answer->outcome & DYAD_OUTCOME_TRACK)) dyad_open_ends(answer->stamp);
     if (error && answer->outcome & DYAD_OUTCOME_TRACK) release_unopened(answer->path);
+    if (answer->outcome & DYAD_OUTCOME_STREAM && !(flags & O_CLOEXEC)) SYS(fcntl, answer->placeholder, F_SETFD, 0);
     return error;
 }
 
-NOINLINE int open_with(int dirfd, const char *path, int flags, int (*opener)(void *),
+NOINLINE int open_with(int dirfd, const char *path, int flags, int (*opener)(void *, int),
                        void *context) {
     struct answer answer;
     int fd, attempts = 0, saved = errno;
     do {
-        int error = ask_to_open(&answer, dirfd, path, flags);
+        int error = ask_to_open(&answer, dirfd, path, flags, true);
         if (error) return fail(error);
         errno = saved;
-        fd = opener(context);
+        fd = opener(context, answer.placeholder);
         if (!(answer.outcome & DYAD_OUTCOME_TRACK)) continue;
         if (fd >= 0) track_descriptor(fd, answer.path);
         dyad_open_ends(answer.stamp);
@@ -104,8 +105,9 @@ struct opening {
     mode_t mode;
 };
 
-static int open_next(void *context) {
+static int open_next(void *context, int stream) {
     struct opening *o = context;
+    if (stream >= 0) return stream;
     return o->dirfd == AT_FDCWD ? NEXT(open)(o->path, o->flags, o->mode)
                                 : NEXT(openat)(o->dirfd, o->path, o->flags, o->mode);
 }
@@ -113,7 +115,7 @@ static int open_next(void *context) {
 int open_at(int dirfd, const char *path, int flags, mode_t mode) {
     struct opening opening = {dirfd, path, flags, mode};
     int fd;
-    if (!is_active() || !is_readable(path)) return open_next(&opening);
+    if (!is_active() || !is_readable(path)) return open_next(&opening, -1);
     if (open_outside(dirfd, path, flags, mode, &fd)) return fd;
     if (is_immutable_open(flags)) return open_immutable(dirfd, path, flags);
     return open_with(dirfd, path, flags, open_next, &opening);

@@ -124,7 +124,7 @@ void forget_descriptor(int fd);
 struct answer {
     bool managed;
     unsigned outcome;
-    int placeholder; /* stands for a file that is not here, or is -1 */
+    int placeholder; /* stands for a file that is not here, or is its stream, or is -1 */
     uint64_t inode;  /* unless 0, the one to report in place of the placeholder's */
     uint64_t stamp;  /* of an open for writing, for dyad_open_ends */
     char path[DYAD_PATH_MAX];
@@ -154,10 +154,11 @@ void start_open(void);
 int open_at(int dirfd, const char *path, int flags, mode_t mode);
 /* Opens in one system call a path that is unmanaged; false if that takes more. */
 bool open_outside(int dirfd, const char *path, int flags, mode_t mode, int *fd);
-/* Asks, and has `opener` make the program's own call and return its descriptor. */
-int open_with(int dirfd, const char *path, int flags, int (*opener)(void *), void *context);
-/* After TRACK, the caller owes dyad_open_ends. */
-int ask_to_open(struct answer *answer, int dirfd, const char *path, int flags);
+/* Asks, and has `opener` make the program's own call and return its descriptor.
+ * If the file is to be read as it is written, `opener` is given that stream in place of -1. */
+int open_with(int dirfd, const char *path, int flags, int (*opener)(void *, int stream), void *context);
+/* After TRACK, the caller owes dyad_open_ends. If it takes a stream, it may find one in `placeholder`. */
+int ask_to_open(struct answer *answer, int dirfd, const char *path, int flags, bool takes_stream);
 
 /* immutable.c */
 void start_immutable(void);

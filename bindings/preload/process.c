@@ -40,7 +40,7 @@ NOINLINE static void tell_of_each(enum dyad_op op) {
         struct writer *writer = live_descriptor(fd);
         if (writer && !(op == DYAD_OP_RELEASE && survives_exec(writer->file)) &&
             locate_descriptor(fd, writer, path) && dyad_stub_roles(&stub, path))
-            tell(op, DYAD_FLAG_WRITE, path);
+            tell(op, write_flags_of(fd), path);
     }
     for (int i = 0; i < mapping_writers.end; i++) {
         struct writer *writer = writer_at(&mapping_writers, i);

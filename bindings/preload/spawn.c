@@ -39,7 +39,7 @@ static int spawn_from(const struct spawning *s, int index, int dirfd);
 NOINLINE static int spawn_opening(const struct spawning *s, int index, int dirfd,
                                   const struct action *action) {
     struct answer answer;
-    int error = ask_to_open(&answer, dirfd, action->open.path, action->open.flags);
+    int error = ask_to_open(&answer, dirfd, action->open.path, action->open.flags, false);
     if (error) return error;
     error = spawn_from(s, index + 1, dirfd);
     if (!(answer.outcome & DYAD_OUTCOME_TRACK)) return error;

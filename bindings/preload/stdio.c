@@ -41,9 +41,9 @@ struct stream_opening {
     FILE *stream;
 };
 
-static int fopen_next(void *context) {
+static int fopen_next(void *context, int growing) {
     struct stream_opening *o = context;
-    return descriptor_of(o->stream = NEXT(fopen)(o->path, o->mode));
+    return descriptor_of(o->stream = growing >= 0 ? stream_on(growing, o->mode) : NEXT(fopen)(o->path, o->mode));
 }
 
 EXPORT FILE *fopen(const char *path, const char *mode) {
@@ -75,10 +75,14 @@ static int park_stream(void *stream) {
 }
 
 /* A stream that failed to reopen is closed, and gets no second attempt. */
-static int freopen_next(void *context) {
+static int freopen_next(void *context, int growing) {
     struct stream_opening *o = context;
-    if (!o->stream) return fail(ESTALE);
-    return descriptor_of(o->stream = NEXT(freopen)(o->path, o->mode, o->stream));
+    int fd = o->stream ? descriptor_of(o->stream = NEXT(freopen)(growing >= 0 ? "/dev/null" : o->path, o->mode, o->stream))
+                       : fail(ESTALE);
+    if (growing < 0) return fd;
+    if (fd >= 0) SYS(dup3, growing, fd, flags_of(o->mode) & O_CLOEXEC);
+    SYS(close, growing);
+    return fd;
 }
 
 EXPORT FILE *freopen(const char *path, const char *mode, FILE *stream) {

@@ -71,8 +71,7 @@ NOINLINE int release_if_last(file_id file, uint32_t flags, const char *path) {
 void release_unopened(const char *path) { release_if_last(id_of_path(path), DYAD_FLAG_FAILED, path); }
 
 int hold_descriptor(int fd, const char *path) {
-    uint32_t append = SYS(fcntl, fd, F_GETFL) & O_APPEND ? DYAD_FLAG_APPEND : 0;
-    struct dyad_call call = {.op = DYAD_OP_HOLD, .flags = DYAD_FLAG_WRITE | append, .path = path};
+    struct dyad_call call = {.op = DYAD_OP_HOLD, .flags = write_flags_of(fd), .path = path};
     int error = dyad_stub_call(&stub, &call);
     /* After an error, the close tries again and reports it. */
     if (error || call.outcome & DYAD_OUTCOME_TRACK) track_descriptor(fd, path);

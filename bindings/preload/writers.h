@@ -26,6 +26,13 @@ static inline struct writer *writer_at(struct table *table, int index) {
     return writer && writer->file ? writer : NULL;
 }
 
+/* The request flags for O_APPEND. appends.c keeps the promise of GUARDED. */
+enum { APPENDS = DYAD_FLAG_APPEND | DYAD_FLAG_GUARDED };
+
+static inline uint32_t write_flags_of(int fd) {
+    return DYAD_FLAG_WRITE | (SYS(fcntl, fd, F_GETFL) & O_APPEND ? APPENDS : 0);
+}
+
 /* writers.c. Those that return int give 0 or an errno value. */
 
 /* The tables describe one process. The child of a vfork sees them, but has its
@@ -70,6 +77,9 @@ void owe_exit(void);
 bool writes_across_exec(void);
 void release_before_exec(void);
 void hold_all_again(void);
+
+/* appends.c. For before a call that lets fd change bytes that are there. Returns 0 or an errno value. */
+int announce_rewrite(int fd);
 
 /* descriptors.c */
 int close_descriptor(int fd);

@@ -45,12 +45,25 @@ __attribute__((noinline)) static void print_marker(int fd) {
                     "its own was not published: see `dyad status`, and run it again", NULL);
 }
 
-bool dyad_conflict_take(const struct dyad_stub *stub, bool print) {
+/* Only the service can tell whether a note is of a stream that is still open. */
+__attribute__((noinline)) static bool has_failed_stream(struct dyad_stub *stub, const char *marker, size_t length) {
+    char path[DYAD_PATH_MAX];
+    struct text note = text_in(path, sizeof path);
+    text_add_bytes(&note, marker, length);
+    text_add(&note, DYAD_STREAM_NOTE_SUFFIX);
+    if (note.cut || SYS(faccessat, AT_FDCWD, path, F_OK)) return false;
+    struct dyad_call call = {.op = DYAD_OP_STREAM_ERROR, .rest = marker, .rest_length = length};
+    return dyad_stub_call(stub, &call);
+}
+
+bool dyad_conflict_take(struct dyad_stub *stub, bool print) {
     bool found = false;
     for (const char *line = dyad_stub_setting(stub, "DYAD_RUN"), *marker; line;) {
         size_t length;
         int pid = next_run(&line, &marker, &length);
-        int fd = pid && pid == sys_getpid() ? open_marker(marker, length, O_RDONLY) : -1;
+        if (!pid || pid != sys_getpid()) continue;
+        if (has_failed_stream(stub, marker, length)) found = true;
+        int fd = open_marker(marker, length, O_RDONLY);
         if (fd < 0) continue;
         if (print && !found) print_marker(fd);
         SYS(close, fd);

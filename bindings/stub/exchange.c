@@ -9,7 +9,7 @@
 
 #include "internal.h"
 
-enum { SMALL_PAYLOAD = 512 };
+enum { SMALL_PAYLOAD = 512, WITH_DESCRIPTOR = DYAD_OUTCOME_PLACEHOLDER | DYAD_OUTCOME_STREAM };
 
 struct reader {
     struct dyad_connection *connection;
@@ -179,7 +179,7 @@ static int finish_call(struct reader *reader, const struct dyad_reply_header *fr
     call->outcome = frame->outcome;
     call->value = frame->value;
     if (frame->error) return dyad_report(call, frame->error, payload);
-    if (call->outcome & DYAD_OUTCOME_PLACEHOLDER && call->placeholder < 0)
+    if (call->outcome & WITH_DESCRIPTOR && call->placeholder < 0)
         return dyad_report_cause(call, EMFILE, "no descriptor is free", "; raise `ulimit -n`");
 
     call->answer_length =
@@ -250,8 +250,8 @@ int dyad_exchange(struct dyad_connection *connection, struct dyad_call *call,
         if (!error) error = handle_frame(&reader, &frame);
     }
     if (reader.large) SYS(munmap, reader.large, DYAD_MAX_PAYLOAD + 1);
-    if (error) call->outcome &= ~(unsigned)DYAD_OUTCOME_PLACEHOLDER;
-    if (call->placeholder >= 0 && !(call->outcome & DYAD_OUTCOME_PLACEHOLDER)) {
+    if (error) call->outcome &= ~(unsigned)WITH_DESCRIPTOR;
+    if (call->placeholder >= 0 && !(call->outcome & WITH_DESCRIPTOR)) {
         SYS(close, call->placeholder);
         call->placeholder = -1;
     }

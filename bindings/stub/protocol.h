@@ -4,11 +4,12 @@
 #define DYAD_STUB_PROTOCOL_H
 
 #define DYAD_PROTOCOL_VERSION 1
-#define DYAD_NEWEST_PROTOCOL_VERSION 3
+#define DYAD_NEWEST_PROTOCOL_VERSION 4
 #define DYAD_MAX_PAYLOAD 1048576
 #define DYAD_REQUEST_HEADER_SIZE 40
 #define DYAD_REPLY_HEADER_SIZE 24
 #define DYAD_TEMP_PREFIX ".dyad-tmp-"
+#define DYAD_STREAM_NOTE_SUFFIX ".streams"
 #define DYAD_TYPE_HIDDEN 255
 #define DYAD_SETS_TIME -1
 #define DYAD_SETS_NOTHING -2
@@ -44,6 +45,8 @@ enum dyad_op {
     DYAD_OP_SET_ATTRIBUTES = 28,
     DYAD_OP_DESCRIBE = 29,
     DYAD_OP_CLEAN = 30,
+    DYAD_OP_FOLLOW = 31,
+    DYAD_OP_STREAM_ERROR = 32,
 };
 
 enum dyad_request_flag {
@@ -64,6 +67,9 @@ enum dyad_request_flag {
     DYAD_FLAG_COPIES = 16384,
     DYAD_FLAG_DRY_RUN = 32768,
     DYAD_FLAG_FOLLOWS = 65536,
+    DYAD_FLAG_TAKES_STREAM = 131072,
+    DYAD_FLAG_GUARDED = 262144,
+    DYAD_FLAG_REWRITES = 524288,
 };
 
 enum dyad_reply_kind {
@@ -80,6 +86,7 @@ enum dyad_outcome {
     DYAD_OUTCOME_PUBLISHED = 8,
     DYAD_OUTCOME_DECLINED = 16,
     DYAD_OUTCOME_PUBLISHED_DIR = 32,
+    DYAD_OUTCOME_STREAM = 64,
 };
 
 #endif

@@ -102,7 +102,7 @@ struct dyad_call {
     unsigned outcome;
     int64_t value;
     size_t answer_length;
-    int placeholder; /* with DYAD_OUTCOME_PLACEHOLDER, a descriptor for the caller to close */
+    int placeholder; /* with DYAD_OUTCOME_PLACEHOLDER or _STREAM, a descriptor for the caller to close */
     /* From dyad_stub_call_at: `path` is only as far as the resolution came. */
     bool cut_short;
 };

@@ -1,26 +1,30 @@
 package fetch
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"runtime"
+	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"dyad/internal/checksum"
 	"dyad/internal/disk"
 	"dyad/internal/peer"
 	"dyad/internal/request"
-	"dyad/internal/settings"
 	"dyad/internal/wire"
 )
 
 const (
-	// maxStripe bounds, in blocks, what one rail asks for at a time.
+	// maxStripe bounds, in blocks, what one of several streams asks for at a time.
 	maxStripe = 16
-	// twoStreamsFrom is the size from which a lone TCP rail carries two streams,
-	// so that one receives and sums while the other writes. UCX and Margo overlap
-	// those steps themselves.
-	twoStreamsFrom = 64 << 20
+	// streamShare is the least that is worth another stream on a rail. Each has
+	// a thread of its own, so that some receive and sum while another writes.
+	streamShare = 8 << 20
+	maxStreams  = 8
 )
 
 type blockState byte
@@ -29,99 +33,154 @@ const (
 	wanted blockState = iota
 	asked
 	arrived
+	// elsewhere is a block that the caller will take from another file.
+	elsewhere
 )
 
-// Download moves one version into a file, block by block, from any sources
-// and over any number of rails. It keeps what has arrived across failures.
-type Download struct {
-	// onArrival, if set, hears of each block or run of blocks that is written.
-	onArrival func(bytes, prefix int64)
+// download moves the blocks of one version into a file, from any sources and
+// over any number of rails. It keeps what has arrived across failures.
+type download struct {
+	get peer.Request
+	// accepts checks a block's hash.
+	accepts func(listed checksum.BlockSum, hash uint64) bool
+	// onArrival hears of each block that is written.
+	onArrival func(bytes int64)
 	// progress is marked for every piece, however small.
 	progress *request.Progress
 
-	get  peer.Request
+	mu   sync.Mutex
 	fd   int
-	size int64
-
-	mu     sync.Mutex
-	blocks []blockState
-	prefix int // blocks that have all arrived
-	sum    uint64
-	grown  chan struct{}
+	list checksum.List
+	// states has that of each block in the list, and none before first is wanted.
+	states  []blockState
+	first   int
+	changed chan struct{}
 }
 
-// newDownload prepares to write size bytes of the version that get names.
-func newDownload(get peer.Request, fd int, size int64, progress *request.Progress) *Download {
-	get.Op = peer.Get
-	return &Download{get: get, fd: fd, size: size, progress: progress, blocks: make([]blockState, (size+checksum.Block-1)/checksum.Block)}
-}
-
-// restart forgets all but the first prefix bytes, whose checksum is sum.
-func (d *Download) restart(prefix int64, sum uint64) {
+func (d *download) setList(list checksum.List) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	clear(d.blocks)
-	d.prefix, d.sum = int(prefix/checksum.Block), sum
-	for i := range d.prefix {
-		d.blocks[i] = arrived
+	d.list = list
+	d.announce()
+}
+
+// begin gives the file its size, and clears what it holds that is not the version's.
+func (d *download) begin(size int64, to Target) (reused []checksum.BlockSum, err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if size <= checksum.Block {
+		d.list = checksum.List{Size: size, Blocks: make([]checksum.BlockSum, 1)}
+	}
+	d.fd, d.states, d.first = to.FD, make([]blockState, len(d.list.Blocks)), 0
+	for _, b := range to.Have.Blocks {
+		if !d.list.Has(b) {
+			err = cmp.Or(err, disk.Clear(d.fd, b.Offset(), to.Have.End(b)))
+		}
+	}
+	for i, b := range d.list.Blocks {
+		if to.Have.Has(b) {
+			d.states[i] = arrived
+		} else if to.Old.Has(b) {
+			d.states[i], reused = elsewhere, append(reused, b)
+		}
+	}
+	if size > SmallFile || to.Have.Size > 0 {
+		err = cmp.Or(err, unix.Ftruncate(d.fd, size))
+	}
+	d.announce()
+	return reused, err
+}
+
+// end gives the file back to the caller.
+func (d *download) end() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.fd, d.states = -1, nil
+}
+
+// forget has every block fetched again.
+func (d *download) forget() error {
+	d.mu.Lock()
+	for i, state := range d.states {
+		if state == arrived {
+			d.states[i] = asked
+		}
+	}
+	d.mu.Unlock()
+	return d.release(0, len(d.states), len(d.states))
+}
+
+// missing is about how many bytes are still to come.
+func (d *download) missing() (bytes int64) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for i, state := range d.states {
+		if b := d.list.Blocks[i]; state == wanted {
+			bytes += d.list.End(b) - b.Offset()
+		}
+	}
+	return bytes
+}
+
+// announce needs mu.
+func (d *download) announce() {
+	if d.changed != nil {
+		close(d.changed)
+		d.changed = nil
 	}
 }
 
-// checksum is that of what has arrived.
-func (d *Download) checksum() uint64 {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.sum
-}
-
-// Await returns how many bytes from the start have arrived, once that is more
-// than offset or patience has run out.
-func (d *Download) Await(ctx context.Context, offset int64, patience time.Duration) int64 {
-	timeout := time.After(patience)
-	for {
+// await reports whether holds, which it calls under mu, has come true.
+func (d *download) await(done <-chan struct{}, patience time.Duration, holds func() bool) bool {
+	for timeout := time.After(patience); ; {
 		d.mu.Lock()
-		prefix := d.offset(d.prefix)
-		if d.grown == nil {
-			d.grown = make(chan struct{})
+		if d.changed == nil {
+			d.changed = make(chan struct{})
 		}
-		grown := d.grown
+		held, changed := holds(), d.changed
 		d.mu.Unlock()
-		if prefix > offset {
-			return prefix
+		if held {
+			return true
 		}
 		select {
-		case <-grown:
+		case <-changed:
 		case <-timeout:
-			return prefix
-		case <-ctx.Done():
-			return prefix
+			return false
+		case <-done:
+			return false
 		}
 	}
 }
 
-func (d *Download) offset(block int) int64 { return min(int64(block)*checksum.Block, d.size) }
-
-// from fetches what is missing over a route. A rail that fails leaves its
-// share to the others.
-func (d *Download) from(ctx context.Context, route *peer.Route, flags peer.Flags) error {
-	links := route.Links[:max(1, min(len(route.Links), len(d.blocks)))]
-	if len(links) == 1 && route.Mode == settings.TCP && d.size >= twoStreamsFrom {
-		links = []peer.Link{links[0], links[0]}
+// arrivedFrom returns where the blocks that have arrived in a row from an offset end. It needs mu.
+func (d *download) arrivedFrom(offset int64) int64 {
+	i, _ := d.list.Find(offset / checksum.Block)
+	for ; i < len(d.states) && d.states[i] == arrived && d.list.Blocks[i].Offset() == offset; i++ {
+		offset = d.list.End(d.list.Blocks[i])
 	}
-	return d.over(ctx, links, flags)
+	return offset
 }
 
-func (d *Download) over(ctx context.Context, links []peer.Link, flags peer.Flags) error {
+// from fetches what is missing over a route.
+func (d *download) from(ctx context.Context, route *peer.Route, flags peer.Flags) error {
+	missing := d.missing()
+	rails := max(1, min(len(route.Links), int((missing+checksum.Block-1)/checksum.Block)))
+	streams := min(int(missing/streamShare), max(2, runtime.NumCPU()), maxStreams)
+	return d.over(ctx, slices.Repeat(route.Links[:rails], max(1, streams/rails)), flags)
+}
+
+// over runs a stream on each link. One that fails leaves its share to the others.
+func (d *download) over(ctx context.Context, links []peer.Link, flags peer.Flags) error {
 	if len(links) == 1 {
-		return d.pull(ctx, links[0], flags, len(d.blocks))
+		return d.pull(ctx, links[0], flags, len(d.states))
 	}
-	stripe := max(1, min(maxStripe, len(d.blocks)/len(links)/2))
+	stripe := max(1, min(maxStripe, int(d.missing()/checksum.Block)/len(links)/2))
 	errs := make([]error, len(links))
-	var rails sync.WaitGroup
+	var streams sync.WaitGroup
 	for i, link := range links {
-		rails.Go(func() { errs[i] = d.pull(ctx, link, flags, stripe) })
+		streams.Go(func() { errs[i] = d.pull(ctx, link, flags, stripe) })
 	}
-	rails.Wait()
+	streams.Wait()
 	var sound []peer.Link
 	for i, err := range errs {
 		if err == nil {
@@ -139,89 +198,111 @@ func (d *Download) over(ctx context.Context, links []peer.Link, flags peer.Flags
 	return d.over(ctx, sound, flags)
 }
 
-func (d *Download) pull(ctx context.Context, link peer.Link, flags peer.Flags, stripe int) error {
+func (d *download) pull(ctx context.Context, link peer.Link, flags peer.Flags, stripe int) error {
 	for {
 		first, end := d.claim(stripe)
-		if first == end && d.size > 0 {
+		if first == end {
 			return nil
 		}
 		req := d.get
-		req.Flags, req.Offset, req.Length = flags, d.offset(first), d.offset(end)-d.offset(first)
-		w := blockWriter{d, checksum.NewStream(req.Offset, d.size), req.Offset}
+		req.Flags, req.Offset = flags, d.list.Blocks[first].Offset()
+		req.Length = d.list.End(d.list.Blocks[end-1]) - req.Offset
+		w := blockWriter{download: d, next: first, stream: checksum.Stream{At: req.Offset}}
 		answer, err := link.Call(ctx, &req, &w)
-		d.release(first, end)
-		switch {
-		case err != nil:
-			return err
+		w.stream.Rewind()
+		if err == nil && answer.Status == peer.OK && d.list.Size == 0 {
+			d.record(first)
+			return nil
+		}
+		switch released := d.release(first, w.touched, end); {
+		case err != nil || released != nil:
+			return cmp.Or(err, released)
 		case answer.Status != peer.OK:
 			return peer.Refusal{Answer: answer}
-		case d.size == 0:
-			return nil
-		case w.stream.Done == req.Offset:
+		case w.damaged:
+			return peer.ErrDamaged
+		case w.next == first:
 			return errors.Join(wire.ErrMalformed, errors.New("the reply had no whole block"))
 		}
 	}
 }
 
-// claim reserves the first run of up to limit wanted blocks.
-func (d *Download) claim(limit int) (first, end int) {
+// claim reserves the first run of up to limit wanted blocks that follow one another.
+func (d *download) claim(limit int) (first, end int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for first = d.prefix; first < len(d.blocks) && d.blocks[first] != wanted; {
-		first++
+	for d.first < len(d.states) && d.states[d.first] != wanted {
+		d.first++
 	}
-	for end = first; end < len(d.blocks) && end-first < limit && d.blocks[end] == wanted; end++ {
-		d.blocks[end] = asked
+	for first, end = d.first, d.first; end < len(d.states) && end-first < limit && d.states[end] == wanted &&
+		d.list.Blocks[end].Index-d.list.Blocks[first].Index == int64(end-first); end++ {
+		d.states[end] = asked
 	}
 	return first, end
 }
 
-func (d *Download) release(first, end int) {
+// release makes the blocks wanted again that were asked for and have not
+// arrived. It clears those before touched, since zeros are not written.
+func (d *download) release(first, touched, end int) (err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for i := first; i < end; i++ {
-		if d.blocks[i] == asked {
-			d.blocks[i] = wanted
+		if d.states[i] != asked {
+			continue
 		}
+		if b := d.list.Blocks[i]; i < touched {
+			err = cmp.Or(err, disk.Clear(d.fd, b.Offset(), b.Offset()+checksum.Block))
+		}
+		d.states[i], d.first = wanted, min(d.first, i)
 	}
+	if err != nil {
+		return &peer.SinkError{Err: err}
+	}
+	return nil
 }
 
-func (d *Download) record(from, to int64, sum uint64) {
+func (d *download) record(i int) {
 	d.mu.Lock()
-	for block := from / checksum.Block; block*checksum.Block < to; block++ {
-		d.blocks[block] = arrived
-	}
-	for d.sum += sum; d.prefix < len(d.blocks) && d.blocks[d.prefix] == arrived; {
-		d.prefix++
-	}
-	if d.grown != nil {
-		close(d.grown)
-		d.grown = nil
-	}
-	prefix := d.offset(d.prefix)
+	d.states[i] = arrived
+	d.announce()
 	d.mu.Unlock()
-	if d.onArrival != nil {
-		d.onArrival(to-from, prefix)
-	}
+	b := d.list.Blocks[i]
+	d.onArrival(d.list.End(b) - b.Offset())
 }
 
 // blockWriter hashes each piece while it is still in the core's cache.
 type blockWriter struct {
-	download *Download
-	stream   checksum.Stream
-	at       int64
+	*download
+	stream checksum.Stream
+	// next is the place in the list of the block that is being written, and
+	// touched that of the first which has not been.
+	next, touched int
+	damaged       bool
 }
 
 func (w *blockWriter) Write(p []byte) (int, error) {
-	if err := disk.WriteAt(w.download.fd, p, w.at); err != nil {
-		return 0, err
+	write := disk.WriteSparse
+	if w.list.Size <= SmallFile {
+		write = disk.WriteAt
 	}
-	w.download.progress.Mark()
-	done := w.stream.Done
-	w.stream.Add(p)
-	if w.at += int64(len(p)); w.stream.Done > done {
-		w.download.record(done, w.stream.Done, w.stream.Sum)
-		w.stream.Sum = 0
+	w.progress.Mark()
+	for rest := p; len(rest) > 0; {
+		b := w.list.Blocks[w.next]
+		piece := rest[:min(int64(len(rest)), w.list.End(b)-w.stream.At)]
+		w.touched = w.next + 1
+		if err := write(w.fd, piece, w.stream.At); err != nil {
+			return 0, err
+		}
+		rest = rest[len(piece):]
+		if w.stream.Add(piece); w.stream.At < w.list.End(b) {
+			break
+		}
+		if w.accepts(b, w.stream.Last().Hash) {
+			w.record(w.next)
+		} else {
+			w.damaged = true
+		}
+		w.next++
 	}
 	return len(p), nil
 }

@@ -2,10 +2,14 @@
 // version from whichever node can give them, and checks them. A node's service
 // fetches with it, and package client reads ranges with it; programs use client.
 //
-// The first source is the version's owner, or for a large file the node that
-// the owner names. A source that fails is replaced by the owner, and an owner
-// that fails by any node with a copy. Blocks that have arrived are kept. Between
-// attempts the catalog is asked whether the version is still the newest.
+// The first source is the version's owner, or the node that the owner names. It
+// gives the sums of the version's blocks, and then those blocks that are neither
+// holes nor here already. A source that fails is replaced by the owner, and an
+// owner that fails by any node with a copy. Blocks that have arrived are kept.
+// Between attempts the catalog is asked whether the version is still the newest.
+//
+// A file that is still being written has no version and no sums. draft.go gets
+// its bytes unchecked, and the caller compares them once it is published.
 package fetch
 
 import (
@@ -44,7 +48,7 @@ const (
 var ErrLost = errors.New("no node has it")
 
 // Counters count a node's fetching.
-type Counters struct{ Bytes, Retries, ChecksumFailures atomic.Int64 }
+type Counters struct{ Bytes, Summed, Retries, ChecksumFailures atomic.Int64 }
 
 // Fetcher holds what the fetches of one node share.
 type Fetcher struct {
@@ -94,7 +98,9 @@ func (f *Fetcher) peer(node string) *peerState {
 	return state.(*peerState)
 }
 
+// count is for bytes that have arrived and been summed.
 func (f *Fetcher) count(source string, bytes int64) {
+	f.Counters.Summed.Add(bytes)
 	if source != f.Router.Node {
 		f.Counters.Bytes.Add(bytes)
 	}

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"dyad/internal/checksum"
 	"dyad/internal/mirror"
 	"dyad/internal/peer"
 	"dyad/internal/request"
@@ -22,6 +23,15 @@ func (c *Consumer) Ranges(e mirror.Entry) Ranges {
 	return Ranges{c.sourcesOf(e, new(request.Progress))}
 }
 
+// StartAt names the first source to try.
+func (r Ranges) StartAt(node string) { r.sources.current = node }
+
+// Sums returns those of the version's blocks. Of one that has no checksum, its
+// source must read the file for that.
+func (r Ranges) Sums(ctx context.Context) (checksum.List, error) {
+	return r.sources.sums(ctx, peer.Hashed)
+}
+
 // ReadAt fills p, which must lie inside the file.
 func (r Ranges) ReadAt(ctx context.Context, p []byte, offset int64) error {
 	s := r.sources
@@ -29,7 +39,7 @@ func (r Ranges) ReadAt(ctx context.Context, p []byte, offset int64) error {
 	req := s.Request(ctx, peer.Range, s.entry)
 	return s.run(ctx, func() error {
 		req.Offset, req.Flags = offset, s.flags()
-		return s.transfer(ctx, int64(len(p)), func(route *peer.Route) error {
+		return s.transfer(ctx, int64(len(p)), func(ctx context.Context, route *peer.Route) error {
 			err := ReadRange(ctx, route.Links[0], req, p)
 			if err == nil {
 				s.received(int64(len(p)))

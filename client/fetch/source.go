@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -16,10 +17,12 @@ import (
 )
 
 const (
-	// maxDamaged is how often one call takes bytes that fail their checksum.
+	// maxDamaged is how often in a row one call takes bytes that fail their checksum.
 	maxDamaged = 4
 	// relayTime is how long a node that is passing a file on may have nothing new.
 	relayTime = 5 * time.Second
+	// smallRelayTime is the same for a small file, which costs its owner little.
+	smallRelayTime = time.Second
 	// stallNotice is how long an owner may fail before OnStall is called.
 	stallNotice = 20 * time.Millisecond
 )
@@ -33,8 +36,13 @@ type sources struct {
 	// began is not a mark of progress, or a call that starts over would never time out.
 	began time.Time
 
-	failed  map[string]bool
-	damaged int
+	// mayRedirect holds until the owner has answered once.
+	mayRedirect bool
+	failed      map[string]bool
+	// damaged counts the tries that failed a checksum, and advanced says that
+	// sound bytes have arrived since the last.
+	damaged  int
+	advanced atomic.Bool
 	// ownerFailure is why the owner last failed, and ownerFailures how often it has.
 	ownerFailure  error
 	ownerFailures int
@@ -50,24 +58,32 @@ func (c *Consumer) sourcesOf(e mirror.Entry, progress *request.Progress) *source
 func (s *sources) stalled() time.Duration { return min(time.Since(s.began), s.progress.Idle()) }
 
 func (s *sources) flags() peer.Flags {
-	if s.current == s.entry.Owner {
-		return peer.AsOwner | s.prefix()
+	switch {
+	case s.current != s.entry.Owner:
+		return 0
+	case s.mayRedirect:
+		return peer.AsOwner | peer.MayRedirect | s.prefix()
 	}
-	return 0
+	return peer.AsOwner | s.prefix()
 }
 
 func (s *sources) received(bytes int64) {
 	s.progress.Mark()
+	s.advanced.Store(true)
 	s.peer(s.current).sending.Mark()
 	s.count(s.current, bytes)
 }
 
 // transfer runs work in one of the current source's slots.
-func (s *sources) transfer(ctx context.Context, size int64, work func(*peer.Route) error) error {
+func (s *sources) transfer(ctx context.Context, size int64, work func(context.Context, *peer.Route) error) error {
 	state := s.peer(s.current)
 	slots := state.small
 	if size > largeFrom {
 		slots = state.large
+	} else if s.ownerFailures == 0 && s.current != s.entry.Owner {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, smallRelayTime)
+		defer cancel()
 	}
 	select {
 	case slots <- struct{}{}:
@@ -77,7 +93,7 @@ func (s *sources) transfer(ctx context.Context, size int64, work func(*peer.Rout
 		}
 	}
 	defer func() { <-slots }()
-	return s.Router.Use(ctx, s.current, s.Modes, size, work)
+	return s.Router.Use(ctx, s.current, s.Modes, size, func(route *peer.Route) error { return work(ctx, route) })
 }
 
 // queue waits for a slot. That counts as progress for as long as this same node
@@ -101,13 +117,22 @@ func (s *sources) run(ctx context.Context, try func() error) error {
 	defer request.Follow(ctx, s.progress)()
 	for {
 		err := try()
-		if err == nil {
+		refusal, _ := errors.AsType[peer.Refusal](err)
+		redirected := refusal.Status == peer.Redirect && s.mayRedirect
+		s.mayRedirect = s.mayRedirect && refusal.Status == peer.Working
+		switch {
+		case err == nil:
 			return nil
+		case redirected:
+			s.current = string(refusal.Text)
+		case refusal.Status == peer.Working:
+			s.progress.Mark()
+		default:
+			if err = s.recover(ctx, err); err != nil {
+				return err
+			}
+			s.Counters.Retries.Add(1)
 		}
-		if err = s.recover(ctx, err); err != nil {
-			return err
-		}
-		s.Counters.Retries.Add(1)
 	}
 }
 
@@ -124,7 +149,7 @@ func (s *sources) recover(ctx context.Context, err error) error {
 		return failure.Disk("store it", sink.Err)
 	case noRoute && fromOwner:
 		return failure.New(unix.EPROTONOSUPPORT, "%w", err)
-	case errors.Is(err, peer.ErrDamaged):
+	case errors.Is(err, peer.ErrDamaged), refusal.Status == peer.Damaged:
 		return s.recoverDamage(ctx)
 	case refusal.Status == peer.Changing && fromOwner:
 		return failure.ErrChanging
@@ -158,6 +183,9 @@ func (s *sources) recoverDamage(ctx context.Context) error {
 	}
 	s.Counters.ChecksumFailures.Add(1)
 	s.Log.Warn().Uint64("request", request.ID(ctx)).Str("name", s.entry.Name).Str("peer", s.current).Msg("bytes arrived damaged; fetching them again")
+	if s.advanced.Swap(false) {
+		s.damaged = 0
+	}
 	s.damaged++
 	if s.damaged >= maxDamaged {
 		return failure.New(unix.EIO, "its bytes failed their checksum %d times, last from node %s: check that node and the network, and publish it again",

@@ -7,11 +7,14 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"strings"
+	"syscall"
 
+	"dyad/internal/proc"
 	"dyad/internal/settings"
 )
 
@@ -51,10 +54,22 @@ func (m conflictMarker) take() (line string, found bool) {
 		"its own was not published: see `dyad status`, and run it again", true
 }
 
+// withHiddenFailures returns the status of a command that may have ignored a refused close or a failed stream.
+func (n *node) withHiddenFailures(ctx context.Context, marker conflictMarker, status syscall.WaitStatus) syscall.WaitStatus {
+	if line, found := marker.take(); found && status == 0 {
+		warn("%s", line)
+		status = proc.Exited(1).Status
+	}
+	if err := n.StreamFailure(ctx, string(marker)); err != nil {
+		warn("%v", err)
+		status = cmp.Or(status, proc.Exited(1).Status)
+	}
+	return status
+}
+
 // noteConflict leaves a marker for each `dyad run` above this process.
 func noteConflict() {
-	for _, run := range runsAbove() {
-		_, marker, _ := strings.Cut(run, " ")
+	for _, marker := range settings.Runs(os.Getenv(runVariable)) {
 		if file, err := os.OpenFile(marker, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err == nil {
 			file.Close()
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -20,6 +21,7 @@ import (
 
 type runFlags struct {
 	in, out []string
+	stream  []string
 	writers int
 	publish string
 }
@@ -32,7 +34,8 @@ func runCommand() *cobra.Command {
 		Long: `Runs COMMAND with the service's directories, unless the environment names others,
 and passes on signals and its exit status.`,
 		Example: `  dyad run --out /dev/shm/job/frames -- ./simulation
-  dyad run --in /dev/shm/job/frames -- python3 analysis.py`,
+  dyad run --in /dev/shm/job/frames -- python3 analysis.py
+  dyad run --stream '*.lammpstrj' -- ./follow /dev/shm/job/melt.lammpstrj`,
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if flags.publish, err = settings.OneOf("close", "exit")(flags.publish); err != nil {
@@ -43,12 +46,18 @@ and passes on signals and its exit status.`,
 			} else if !cmd.Flags().Changed("writers") && len(flags.out) > 0 {
 				warnOfPartners()
 			}
+			for _, pattern := range flags.stream {
+				if _, err := settings.Patterns(pattern); err != nil {
+					return fmt.Errorf("--stream: %w", err)
+				}
+			}
 			return run(cmd.Context(), flags, args)
 		},
 	}
 	cmd.Flags().SetInterspersed(false)
 	cmd.Flags().StringArrayVar(&flags.in, "in", nil, "a `DIR` that other tasks produce: stat waits for its names, and a listing for its seal")
 	cmd.Flags().StringArrayVar(&flags.out, "out", nil, "a `DIR` that this task produces, sealed when all its writers have exited 0")
+	cmd.Flags().StringArrayVar(&flags.stream, "stream", nil, "read the files that match `PATTERN` while they are written, as from a pipe (DYAD_STREAM)")
 	cmd.Flags().IntVar(&flags.writers, "writers", 1, "the number of tasks that produce the --out directories")
 	cmd.Flags().StringVar(&flags.publish, "publish", "close", "publish each file at its `close`, or all at a clean exit")
 	return cmd
@@ -76,6 +85,9 @@ func run(ctx context.Context, flags runFlags, args []string) error {
 			return err
 		}
 	}
+	if err := n.addStreams(flags.stream); err != nil {
+		return err
+	}
 	if err := n.export(); err != nil {
 		return err
 	}
@@ -88,6 +100,11 @@ func run(ctx context.Context, flags runFlags, args []string) error {
 	}
 	if err := prepareIfUnseen(ctx, flags, args[0]); err != nil {
 		return err
+	}
+	if n.env["DYAD_STREAM"] != "" {
+		// A command that takes a failed stream for its end may have no preload to say so.
+		_, status := n.supervise(args, false, nil)
+		return endLike(n.withHiddenFailures(ctx, marker, status))
 	}
 	// With nothing to do at its end, the command can take this process over.
 	path, err := findCommand(args[0])
@@ -112,6 +129,22 @@ func (n *node) declare(variable string, dirs []string) (err error) {
 	}
 	if len(dirs) > 0 {
 		n.env[variable] = strings.Join(dirs, "\n")
+	}
+	return nil
+}
+
+// addStreams adds to DYAD_STREAM. Patterns are of names, so the managed directory is taken off one that is a path.
+func (n *node) addStreams(patterns []string) error {
+	for _, pattern := range patterns {
+		if filepath.IsAbs(pattern) {
+			path, err := settings.RealPath(pattern)
+			name, inside := settings.Below(n.consumerDir(), path)
+			if err != nil || !inside {
+				return fmt.Errorf("--stream: %s is not in the managed directory (%s): give a pattern such as '*.log'", pattern, n.consumerDir())
+			}
+			pattern = cmp.Or(name, "*")
+		}
+		n.env["DYAD_STREAM"] = strings.TrimPrefix(n.env["DYAD_STREAM"]+":"+pattern, ":")
 	}
 	return nil
 }
@@ -205,10 +238,7 @@ func (n *node) runTask(ctx context.Context, flags runFlags, args []string, marke
 			_ = task.HelperEnded(ctx, pid, status)
 		})
 	}
-	if line, found := marker.take(); found && status == 0 {
-		warn("%s", line)
-		status = proc.Exited(1).Status
-	}
+	status = n.withHiddenFailures(ctx, marker, status)
 	err = task.End(ctx, pid, status)
 	if status == 0 {
 		return err

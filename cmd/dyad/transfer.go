@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"os"
 	"time"
@@ -108,6 +109,7 @@ func catCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "cat PATH", Short: "Print a file, or a range of its bytes, without fetching it", Args: cobra.ExactArgs(1)}
 	offset := cmd.Flags().String("offset", "0", "the first byte, as a `SIZE` such as 4096 or 2G")
 	length := cmd.Flags().String("length", "", "how many bytes, as a `SIZE` (default: to the end)")
+	follow := cmd.Flags().BoolP("follow", "f", false, "print it as it is written and appended to, until its directory is sealed")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		first, count := int64(0), int64(math.MaxInt64)
 		if first, err = settings.Size(*offset); err != nil {
@@ -123,9 +125,27 @@ func catCommand() *cobra.Command {
 			if path, err = n.absolute(path, n.consumerDir()); err != nil {
 				return err
 			}
+			if *follow {
+				return explain(path, n.printGrowing(ctx, path, first, count))
+			}
 			_, err = n.CopyRange(ctx, os.Stdout, path, first, count)
 			return explain(path, err)
 		})(cmd, args)
 	}
 	return cmd
+}
+
+func (n *node) printGrowing(ctx context.Context, path string, first, count int64) error {
+	stream, err := n.Follow(ctx, path)
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	if _, err = io.CopyN(io.Discard, stream, first); err == nil {
+		_, err = io.CopyN(os.Stdout, stream, count)
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
 }

@@ -1,162 +1,135 @@
-// Package checksum computes a file's checksum: the sum, over its blocks of
-// 1 MiB, of the block's xxh3 mixed with its position. Since the blocks can be
-// added in any order, a file can arrive on several rails, or in several goes.
+// Package checksum describes a file by the xxh3 of each of its blocks of 1 MiB.
+// That [List] tells which blocks two versions share and where the holes are, and
+// lets blocks be checked as they arrive, in any order. The file's checksum, which
+// the catalog has, is the sum of those hashes, each mixed with its position.
 package checksum
 
 import (
-	"context"
+	"cmp"
 	"encoding/binary"
-	"errors"
-	"io"
-	"runtime"
+	"math"
+	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/zeebo/xxh3"
-	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
+
+	"dyad/internal/wire"
 )
 
 const (
 	// Block is the unit that is hashed on its own.
 	Block = 1 << 20
-	// readSize keeps what was read in the core's cache until it is hashed.
-	readSize = 128 << 10
-	// blocksPerWorker is the least work that is worth another thread.
-	blocksPerWorker = 4
-	maxWorkers      = 8
-	// zerosAtOnce is how much of a hole is summed in a few milliseconds.
-	zerosAtOnce = Block << 20
+	// summedZeros is the first block that adds nothing to the checksum if it is
+	// all zeros, so that a hole of any size is summed in a few milliseconds.
+	summedZeros = 1 << 20
+	// EncodedSize is that of one BlockSum.
+	EncodedSize = 16
 )
 
-var (
-	buffers = sync.Pool{New: func() any { return new([readSize]byte) }}
-	hashers = sync.Pool{New: func() any { return xxh3.New() }}
-	// zeroBlock is the hash of a block in a hole.
-	zeroBlock = sync.OnceValue(func() uint64 { return xxh3.Hash(make([]byte, Block)) })
-)
+// zeroBlock is the hash of a block in a hole.
+var zeroBlock = sync.OnceValue(func() uint64 { return xxh3.Hash(make([]byte, Block)) })
 
-func mix(index int64, hash uint64) uint64 {
-	var b [16]byte
-	binary.LittleEndian.PutUint64(b[:], uint64(index))
-	binary.LittleEndian.PutUint64(b[8:], hash)
-	return xxh3.Hash(b[:])
+// BlockSum is the hash of one block.
+type BlockSum struct {
+	Index int64
+	Hash  uint64
 }
 
-// Stream sums consecutive blocks of a file of a known size.
-type Stream struct {
-	// Done is the offset up to which blocks are complete, and Sum their share
-	// of the checksum.
-	Done int64
-	Sum  uint64
+// Offset is where the block starts.
+func (b BlockSum) Offset() int64 { return b.Index * Block }
 
-	size, at int64
-	partial  *xxh3.Hasher
+// Share is the block's part of the checksum, and so all of it for a file of one block.
+func (b BlockSum) Share() uint64 {
+	var encoded [EncodedSize]byte
+	return xxh3.Hash(b.appendTo(encoded[:0]))
 }
 
-// NewStream starts at offset, which is a multiple of Block.
-func NewStream(offset, size int64) Stream { return Stream{Done: offset, at: offset, size: size} }
+func (b BlockSum) appendTo(p []byte) []byte {
+	return wire.AppendWord(wire.AppendWord(p, uint64(b.Index)), b.Hash)
+}
 
-// Add takes the next bytes, which must not run past the file's size.
-func (s *Stream) Add(p []byte) {
-	for len(p) > 0 {
-		end := min(s.Done+Block, s.size)
-		piece := p[:min(int64(len(p)), end-s.at)]
-		p, s.at = p[len(piece):], s.at+int64(len(piece))
-		if s.partial == nil && s.at == end {
-			s.Sum, s.Done = s.Sum+mix(s.Done/Block, xxh3.Hash(piece)), end
-			continue
+// List describes a file, or the start of one.
+type List struct {
+	Size int64
+	// Blocks are in order, and leave out the whole blocks that are all zeros.
+	Blocks []BlockSum
+}
+
+// End is where a block of the file ends.
+func (l List) End(b BlockSum) int64 { return b.Offset() + min(Block, l.Size-b.Offset()) }
+
+// Find returns the place in Blocks of the first block from an index on, and
+// whether it is that one.
+func (l List) Find(index int64) (place int, found bool) {
+	return slices.BinarySearchFunc(l.Blocks, index, func(b BlockSum, index int64) int { return cmp.Compare(b.Index, index) })
+}
+
+// At returns a block's sum, also in a hole. Past the end it means nothing.
+func (l List) At(index int64) BlockSum {
+	if place, found := l.Find(index); found {
+		return l.Blocks[place]
+	}
+	return BlockSum{index, zeroBlock()}
+}
+
+// Has reports whether the file has a block with those bytes in that place.
+func (l List) Has(b BlockSum) bool { return b.Offset() < l.Size && l.At(b.Index) == b }
+
+// Whole returns the list of the whole blocks that end at or before an offset.
+func (l List) Whole(end int64) List {
+	count := min(end, l.Size) / Block
+	place, _ := l.Find(count)
+	return List{count * Block, l.Blocks[:place:place]}
+}
+
+// Equal reports whether two files have the same bytes.
+func (l List) Equal(other List) bool {
+	return l.Size == other.Size && slices.Equal(l.Blocks, other.Blocks)
+}
+
+// Sum is the file's checksum.
+func (l List) Sum() uint64 { return l.sum(summedZeros) }
+
+// HasSum reports whether a checksum is the file's. Ledgers and catalogs of
+// version 1 may hold one that counts every block of zeros.
+func (l List) HasSum(sum uint64) bool {
+	return l.Sum() == sum || l.Size > summedZeros*Block && l.sum(math.MaxInt64) == sum
+}
+
+func (l List) sum(zerosBefore int64) (sum uint64) {
+	next := int64(0)
+	addZeros := func(end int64) {
+		for end = min(end, zerosBefore); next < end; next++ {
+			sum += BlockSum{next, zeroBlock()}.Share()
 		}
-		if s.partial == nil {
-			s.partial = hashers.Get().(*xxh3.Hasher)
-			s.partial.Reset()
-		}
-		_, _ = s.partial.Write(piece)
-		if s.at == end {
-			s.Sum, s.Done = s.Sum+mix(s.Done/Block, s.partial.Sum64()), end
-			hashers.Put(s.partial)
-			s.partial = nil
-		}
 	}
+	for _, b := range l.Blocks {
+		addZeros(b.Index)
+		sum, next = sum+b.Share(), b.Index+1
+	}
+	addZeros(l.Size / Block)
+	return sum
 }
 
-// Bytes sums a file that is in memory.
-func Bytes(p []byte) uint64 {
-	stream := NewStream(0, int64(len(p)))
-	stream.Add(p)
-	return stream.Sum
+// Encode adds blocks to p.
+func Encode(p []byte, blocks []BlockSum) []byte {
+	for _, b := range blocks {
+		p = b.appendTo(p)
+	}
+	return p
 }
 
-// File sums the first size bytes of an open file, and calls moved, from any
-// goroutine, as it gets on. It skips holes, which moves the file's offset.
-func File(ctx context.Context, fd int, size int64, moved func()) (uint64, error) {
-	blocks := (size + Block - 1) / Block
-	if blocks < 2*blocksPerWorker {
-		return section(ctx, fd, 0, size, moved)
+// Decode adds the encoded blocks to the list. They must follow its last, and lie within its Size.
+func (l *List) Decode(p []byte) error {
+	if len(p)%EncodedSize != 0 {
+		return wire.ErrMalformed
 	}
-	workers := min(blocks/blocksPerWorker, int64(runtime.NumCPU()), maxWorkers)
-	share := (blocks + workers - 1) / workers * Block
-	var total atomic.Uint64
-	var group errgroup.Group
-	for from := int64(0); from < size; from += share {
-		group.Go(func() error {
-			sum, err := section(ctx, fd, from, min(from+share, size), moved)
-			total.Add(sum)
-			return err
-		})
-	}
-	err := group.Wait()
-	return total.Load(), err
-}
-
-func section(ctx context.Context, fd int, from, to int64, moved func()) (uint64, error) {
-	buffer := buffers.Get().(*[readSize]byte)
-	defer buffers.Put(buffer)
-	stream := NewStream(from, to)
-	for from < to {
-		n, err := unix.Pread(fd, buffer[:min(readSize, to-from)], from)
-		switch {
-		case errors.Is(err, unix.EINTR):
-			continue
-		case err != nil:
-			return 0, err
-		case n == 0:
-			return 0, io.ErrUnexpectedEOF
+	for encoded := range slices.Chunk(p, EncodedSize) {
+		b := BlockSum{int64(binary.LittleEndian.Uint64(encoded)), binary.LittleEndian.Uint64(encoded[8:])}
+		if n := len(l.Blocks); b.Index < 0 || l.Size == 0 || b.Index > (l.Size-1)/Block || n > 0 && b.Index <= l.Blocks[n-1].Index {
+			return wire.ErrMalformed
 		}
-		before := stream.Sum
-		stream.Add(buffer[:n])
-		from += int64(n)
-		// Only a block of zeros is worth asking whether a hole follows.
-		if from == stream.Done && from < to && stream.Sum-before == mix(from/Block-1, zeroBlock()) {
-			for end := min(endOfHole(fd, from), to) / Block * Block; from < end && ctx.Err() == nil; moved() {
-				from = min(end, from+zerosAtOnce)
-				stream.addZeros(from)
-			}
-		}
-		if from < to && ctx.Err() != nil {
-			return 0, ctx.Err()
-		}
-		moved()
+		l.Blocks = append(l.Blocks, b)
 	}
-	return stream.Sum, nil
-}
-
-// endOfHole returns offset itself if there is no hole there, or no way to tell.
-func endOfHole(fd int, offset int64) int64 {
-	end, err := unix.Seek(fd, offset, unix.SEEK_DATA)
-	if errors.Is(err, unix.ENXIO) {
-		end, err = unix.Seek(fd, 0, io.SeekEnd)
-	}
-	if err != nil {
-		return offset
-	}
-	return end
-}
-
-// addZeros takes whole blocks of zeros, up to an offset.
-func (s *Stream) addZeros(to int64) {
-	for hash := zeroBlock(); s.Done < to; s.Done += Block {
-		s.Sum += mix(s.Done/Block, hash)
-	}
-	s.at = s.Done
+	return nil
 }

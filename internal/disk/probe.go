@@ -67,6 +67,15 @@ const (
 	deviceMemory = 100 * time.Millisecond
 )
 
+// isCommonLocal is true of those whose times and leases are the kernel's own, with no layer or server between.
+func (fs fileSystem) isCommonLocal() bool {
+	switch fs {
+	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.TMPFS_MAGIC:
+		return true
+	}
+	return false
+}
+
 type knownDevice struct {
 	device uint64
 	fs     fileSystem

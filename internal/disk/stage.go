@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"strconv"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -115,6 +116,33 @@ func (s *Stage) Replace() error {
 	s.named = err != nil
 	return err
 }
+
+// TakeOver makes the file at the Stage's path, which must be as it was seen, the one
+// that is being filled, under the temporary name. It returns the descriptor of the
+// one that was. It does nothing if the file has another name, or anything has it open
+// or mapped. An open that has already found it waits until Admit or Close.
+func (s *Stage) TakeOver(seen Stamp) (previous int, ok bool) {
+	fd, err := unix.Openat(s.dir, s.base, unix.O_RDWR|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1, false
+	}
+	var st unix.Stat_t
+	stamp, _ := stampOf(&st, unix.Fstat(fd, &st))
+	if ok = stamp == seen && st.Nlink == 1 && fileSystemOf(fd, st.Dev, time.Now()).isCommonLocal(); ok {
+		// The kernel grants a write lease only on a file that has no other user.
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_WRLCK)
+		ok = err == nil && unix.Renameat(s.dir, s.base, s.dir, s.temp) == nil
+	}
+	if !ok {
+		unix.Close(fd)
+		return -1, false
+	}
+	previous, s.FD, s.named = s.FD, fd, true
+	return previous, true
+}
+
+// Admit ends the wait that TakeOver imposes.
+func (s *Stage) Admit() { _, _ = unix.FcntlInt(uintptr(s.FD), unix.F_SETLEASE, unix.F_UNLCK) }
 
 // Detach closes the Stage but for its descriptor, which it returns.
 func (s *Stage) Detach() int {

@@ -30,13 +30,7 @@ var kernelHasFineTimes = sync.OnceValue(func() bool {
 })
 
 // hasFineTimes reports whether a change that follows a stat gets a time of its own.
-func (fs fileSystem) hasFineTimes() bool {
-	switch fs {
-	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.TMPFS_MAGIC:
-		return kernelHasFineTimes()
-	}
-	return false
-}
+func (fs fileSystem) hasFineTimes() bool { return fs.isCommonLocal() && kernelHasFineTimes() }
 
 // changeTime is the time that the next change must differ from. The Stamp in a
 // copy's record has no Ctime.

@@ -73,6 +73,8 @@ func Disk(doing string, err error) error {
 		remedy = "free some room and try again"
 	case unix.EACCES, unix.EPERM, unix.EROFS:
 		remedy = "check its permissions, and those of its directory"
+	case unix.EFBIG:
+		remedy = "use a file system that takes a file of that size, or read it in ranges"
 	case unix.EMFILE, unix.ENFILE:
 		remedy = "start the service with a higher `ulimit -n`"
 	}
@@ -88,6 +90,9 @@ func TimedOut(timeout request.Timeout, stuckOn string) error {
 func Interrupted(ctx context.Context, stuckOn string) error {
 	if timeout, ok := errors.AsType[request.Timeout](context.Cause(ctx)); ok {
 		return TimedOut(timeout, stuckOn)
+	}
+	if errors.Is(context.Cause(ctx), ErrGaveUp) {
+		return ErrGaveUp
 	}
 	return ErrStopped
 }

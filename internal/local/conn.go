@@ -217,7 +217,7 @@ func (c *Conn) exchange(ctx context.Context, req Request, onData func(Reply) err
 		}
 	}()
 	c.scratch = req.Append(c.scratch[:0])
-	c.stream.ctx = ctx
+	c.stream.ctx, c.stream.wantsFile = ctx, req.Op == OpFollow
 	_, err := c.stream.Write(c.scratch)
 	for err == nil {
 		var reply Reply
@@ -230,7 +230,10 @@ func (c *Conn) exchange(ctx context.Context, req Request, onData func(Reply) err
 		switch {
 		case reply.Kind == Done && reply.Errno != 0:
 			return reply, &Error{Errno: reply.Errno, Text: string(reply.Payload)}
+		case reply.Kind == Done && reply.Outcome&Stream != 0 && c.stream.file == nil:
+			return reply, &Error{Errno: unix.EMFILE, Text: "no descriptor is free; raise `ulimit -n`"}
 		case reply.Kind == Done:
+			reply.File, c.stream.file = c.stream.file, nil
 			return reply, nil
 		case reply.Kind == Notice && c.Notice != nil:
 			c.Notice(string(reply.Payload))

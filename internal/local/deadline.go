@@ -8,6 +8,8 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Together these stay below the half second by which a call may overrun.
@@ -55,13 +57,31 @@ type stream struct {
 	conn     *net.UnixConn
 	socket   string
 	deadline *deadline
+	// wantsFile keeps the next descriptor that the service sends, in file. The kernel drops any other.
+	wantsFile bool
+	file      *os.File
 }
 
 func (s *stream) Read(p []byte) (n int, err error) {
 	if s.deadline.timeout == 0 {
+		return s.receive(p)
+	}
+	return s.withinDeadline(s.receive, p)
+}
+
+func (s *stream) receive(p []byte) (int, error) {
+	if !s.wantsFile {
 		return s.conn.Read(p)
 	}
-	return s.withinDeadline(s.conn.Read, p)
+	control := make([]byte, unix.CmsgSpace(4))
+	n, size, _, _, err := s.conn.ReadMsgUnix(p, control)
+	if messages, _ := unix.ParseSocketControlMessage(control[:size]); len(messages) > 0 {
+		// Go can interrupt a read only of a descriptor that does not block.
+		if fds, _ := unix.ParseUnixRights(&messages[0]); len(fds) > 0 && unix.SetNonblock(fds[0], true) == nil {
+			s.wantsFile, s.file = false, os.NewFile(uintptr(fds[0]), "stream")
+		}
+	}
+	return max(n, 0), err
 }
 
 func (s *stream) Write(p []byte) (written int, err error) {

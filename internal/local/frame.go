@@ -7,14 +7,15 @@ package local
 import (
 	"encoding/binary"
 	"fmt"
+	"os"
 	"syscall"
 )
 
 const (
 	// Version is the oldest version of the protocol that this release speaks,
-	// and NewestVersion the newest, in which the service changes names itself.
+	// and NewestVersion the newest, which adds streams.
 	Version       = 1
-	NewestVersion = 3
+	NewestVersion = 4
 	// MaxPayload bounds the payload of a frame.
 	MaxPayload = 1 << 20
 	// RequestHeader and ReplyHeader are the sizes of the fixed parts.
@@ -27,6 +28,9 @@ const (
 	SetsNothing = -2
 	// TempPrefix starts the names of the service's own files.
 	TempPrefix = ".dyad-tmp-"
+	// StreamNoteSuffix, after a marker in DYAD_RUN, names a file that exists while
+	// a stream below that run is open, or has failed.
+	StreamNoteSuffix = ".streams"
 	// PrivateDir, at the top of a managed directory, holds the list of its copies
 	// and the files that were set aside. No listing shows it.
 	PrivateDir = ".dyad-local"
@@ -67,6 +71,8 @@ const (
 	OpSetAttributes
 	OpDescribe
 	OpClean
+	OpFollow
+	OpStreamError
 )
 
 // Flags qualify a request.
@@ -91,6 +97,9 @@ const (
 	Copies
 	DryRun
 	Follows
+	TakesStream
+	Guarded
+	Rewrites
 )
 
 // Has reports whether any of the given flags is set.
@@ -118,6 +127,7 @@ const (
 	Published
 	Declined
 	PublishedDir
+	Stream
 )
 
 // Request is one request frame.
@@ -137,6 +147,8 @@ type Reply struct {
 	Errno   syscall.Errno
 	Value   int64
 	Payload []byte
+	// File comes with the outcome Stream, and is the receiver's to close.
+	File *os.File
 }
 
 var le = binary.LittleEndian

@@ -114,6 +114,9 @@ type NodeStatus struct {
 	BytesServed      int64 `json:"bytes_served"`
 	BytesFetched     int64 `json:"bytes_fetched"`
 	BytesFromOrigin  int64 `json:"bytes_from_origin"`
+	BytesSummed      int64 `json:"bytes_summed"`
+	BytesEarly       int64 `json:"bytes_early"`
+	BytesUnread      int64 `json:"bytes_unread"`
 	BytesCached      int64 `json:"bytes_cached"`
 	FilesPublished   int64 `json:"files_published"`
 	FilesFetched     int64 `json:"files_fetched"`

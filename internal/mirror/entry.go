@@ -99,6 +99,8 @@ const (
 	Listing
 	// Continued says that the entry takes effect only together with the next.
 	Continued
+	// Advisory marks a Begin that only tells where a name is being written, and claims nothing.
+	Advisory
 
 	// lasting are the flags that describe a version, and not its entry.
 	lasting = Conditional - 1

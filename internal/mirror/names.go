@@ -124,7 +124,7 @@ func (v *view) request(c *Change) unix.Errno {
 // check returns the errno with which the log would refuse a request now.
 func (v *view) check(e *Entry) unix.Errno {
 	at, missing := v.find(e.Name)
-	isFile, isDir, begun := at.file() != nil, at.dir() != nil, len(v.begins[e.Name]) > 0
+	isFile, isDir, begun := at.file() != nil, at.dir() != nil, v.isBegun(e.Name)
 	switch {
 	case e.Kind == Move || e.Kind == HardLink:
 		return cmp.Or(missing, v.checkMove(e, at))
@@ -165,7 +165,7 @@ func (v *view) checkMove(e *Entry, from place) unix.Errno {
 	source, target := v.side(from), v.side(to)
 	_, intoItself := Below(e.Name, e.Text)
 	_, ontoAncestor := Below(e.Text, e.Name)
-	exchange, taken := e.Flags&Exchange != 0, target != Side{} || len(v.begins[e.Text]) > 0
+	exchange, taken := e.Flags&Exchange != 0, target != Side{} || v.isBegun(e.Text)
 	switch {
 	case source == Side{} && e.Kind == HardLink:
 		return unix.ENOENT

@@ -188,11 +188,35 @@ func (m *Mirror) Writer(name string) (node string, ok bool) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	for _, id := range m.view.begins[name] {
-		if id.owner != m.Node {
+		if id.owner != m.Node && !m.view.advisory[id] {
 			return id.owner, true
 		}
 	}
 	return "", false
+}
+
+// Writers returns the nodes that may be writing a name: its owner if it is
+// published, and else those that have begun it, the latest first.
+func (m *Mirror) Writers(name string) (nodes []string) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if e, published := m.view.lookup(name); published {
+		return []string{e.Owner}
+	}
+	for _, id := range slices.Backward(m.view.begins[name]) {
+		nodes = append(nodes, id.owner)
+	}
+	return nodes
+}
+
+// CountFiles returns how many files and links are published directly in dir.
+func (m *Mirror) CountFiles(dir string) int {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if d := m.view.dir(dir); d != nil {
+		return len(d.files)
+	}
+	return 0
 }
 
 // BegunBelow returns a name below dir that a node is writing for the first time.

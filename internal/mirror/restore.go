@@ -84,9 +84,9 @@ func (r *replay) readRecord(t tag) bool {
 		r.tokens.add(r.number(), struct{}{})
 	case tagUnfinished, tagClaim, tagLease:
 		return ParseBatch(r.in.Bytes(), func(e Entry) { r.readOfEntry(t, e) }) == nil
-	case tagBegin:
+	case tagBegin, tagAdvisoryBegin:
 		name, id := r.text(), event{r.text(), r.number()}
-		r.addBegin(id, name)
+		r.addBegin(id, name, t == tagAdvisoryBegin)
 	case tagMove:
 		return r.readMove()
 	case tagRound, tagRunning, tagGivenUp, tagSeen, tagEarlier:

@@ -40,6 +40,7 @@ const (
 	tagEarlier
 	tagDir
 	tagFile
+	tagAdvisoryBegin
 )
 
 func isSnapshot(batch []byte) bool { return len(batch) > 0 && batch[0] == snapshotFormat }
@@ -173,7 +174,11 @@ func (w *snapshotWriter) addActivities() {
 	}
 	for name, ids := range w.begins {
 		for _, id := range ids {
-			w.add(tagBegin, texts{name, id.owner}, id.version)
+			t := tagBegin
+			if w.advisory[id] {
+				t = tagAdvisoryBegin
+			}
+			w.add(t, texts{name, id.owner}, id.version)
 		}
 	}
 }

@@ -134,6 +134,21 @@ func (l Link) Read(ctx context.Context, req Request, p []byte) (Status, error) {
 	return OK, nil
 }
 
+// Summed sends a request whose reply has a checksum, and returns the verified body.
+// An answer other than OK is a Refusal.
+func (l Link) Summed(ctx context.Context, req *Request) ([]byte, error) {
+	answer, err := l.Call(ctx, req, nil)
+	switch {
+	case err != nil:
+		return nil, err
+	case answer.Status != OK:
+		return nil, Refusal{answer}
+	case xxh3.Hash(answer.Text) != answer.Sum:
+		return nil, ErrDamaged
+	}
+	return answer.Text, nil
+}
+
 // Direct returns a Link, over a Transport of the caller's own in the given
 // mode, to the node that the payload of a ROUTE reply describes.
 func Direct(route []byte, mode string, transport dtl.Transport) (Link, error) {

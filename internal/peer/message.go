@@ -4,14 +4,17 @@
 package peer
 
 import (
+	"time"
+
 	"dyad/internal/wire"
 )
 
 // The versions of the protocol that this release speaks. Version 2 adds the
-// request's ID, version 3 Prefix and the requests up to Clean, and version 4 Catalog.
+// request's ID, version 3 Prefix and the requests up to Clean, version 4 Catalog,
+// and version 5 the rest.
 const (
 	oldestProtocol = 1
-	newestProtocol = 4
+	newestProtocol = 5
 	// version2Mark starts a request of version 2. One of version 1 starts with
 	// its Op, which never has the high bit.
 	version2Mark = 0x80 | 2
@@ -52,7 +55,19 @@ const (
 	Clean
 	// Catalog carries, in Name, a request for the leader of the catalog.
 	Catalog
+	// Sums asks for a version's checksum.List: Length bytes of it from Offset.
+	Sums
+	// Early asks for whole blocks of a file that is being written, from Offset on,
+	// but for those of the version whose checksum is in Version. The body starts
+	// with their offset.
+	Early
+	// Tail asks for what has been written past Offset to the draft whose ID is in
+	// Version, with a checksum. Without an ID it asks for that.
+	Tail
 )
+
+// HoldTime is how long a node keeps an Early or a Tail that has nothing to send.
+const HoldTime = time.Second
 
 // MaxRange bounds the bytes of one Range or Ping.
 const MaxRange = 256 << 10
@@ -70,6 +85,11 @@ const (
 	Prefix
 	// SetsTime qualifies SetAttributes.
 	SetsTime
+	// Checked says that the caller of Get checks each block against the version's
+	// sums, so that a file which has only grown since will do.
+	Checked
+	// Hashed asks Sums for hashes even of a version that has no checksum.
+	Hashed
 	// EndLeases qualifies CatchUp.
 	EndLeases Flags = 1 << 7
 )
@@ -109,7 +129,7 @@ func ParseRequest(message []byte) (Request, error) {
 		id, op = in.Word(), in.Byte()
 	}
 	r := Request{Op(op), Flags(in.Byte()), in.Word(), int64(in.Number()), int64(in.Number()), in.Text(), in.Text(), in.Text(), id}
-	if in.Err() != nil || in.More() || r.Op < Check || r.Op > Catalog || r.Offset < 0 || r.Length < 0 || r.Offset+r.Length < 0 {
+	if in.Err() != nil || in.More() || r.Op < Check || r.Op > Tail || r.Offset < 0 || r.Length < 0 || r.Offset+r.Length < 0 {
 		return Request{}, wire.ErrMalformed
 	}
 	return r, nil
@@ -133,6 +153,12 @@ const (
 	Failed
 	// Denied: under --posix, the file's mode keeps its owner from reading it.
 	Denied
+	// Damaged: the node's file does not match the version's checksum.
+	Damaged
+	// Working: the node is reading the file to find its sums; ask again.
+	Working
+	// Broken: the writer of the draft has failed, as the body says.
+	Broken
 )
 
 // headSize is the size of a Head.
@@ -143,7 +169,7 @@ type Head struct {
 	Status Status
 	// Length is that of the body.
 	Length int64
-	// Sum is the xxh3 of the body, for Range and Ping.
+	// Sum is the xxh3 of the body, for Range, Ping, Sums and Tail.
 	Sum uint64
 }
 
@@ -160,7 +186,7 @@ func AppendText(b []byte, status Status, text string) []byte {
 func parseHead(b []byte) (Head, error) {
 	in := wire.NewReader(b)
 	h := Head{Status(in.Byte()), int64(in.Word()), in.Word()}
-	if h.Status < OK || h.Status > Denied || h.Length < 0 {
+	if h.Status < OK || h.Status > Broken || h.Length < 0 {
 		return h, wire.ErrMalformed
 	}
 	return h, in.Err()

@@ -56,7 +56,7 @@ type Refusal struct{ Answer }
 
 func (r Refusal) Error() string {
 	return map[Status]string{Changing: "the file is being changed", Missing: "it no longer has the file",
-		Busy: "it is still fetching the file"}[r.Status] + string(r.Text)
+		Busy: "it is still fetching the file", Damaged: "its file does not match the checksum", Working: "it is still reading the file"}[r.Status] + string(r.Text)
 }
 
 // LinkFailed tells a failure of the way to a peer from an answer that came.

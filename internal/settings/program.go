@@ -17,7 +17,7 @@ type Program struct {
 	Modes              Modes
 	Capacity           int64
 	Timeout            time.Duration
-	NoWait             []string
+	NoWait, Stream     []string
 	ServiceMux         int
 
 	SharedStorage, Async, Fsync, Immutable, NoReadAhead bool
@@ -26,6 +26,18 @@ type Program struct {
 	Task          uint64
 	In, Out       []string
 	PublishAtExit bool
+	// Runs holds the marker of each `dyad run` above it.
+	Runs []string
+}
+
+// Runs returns the markers in the value of DYAD_RUN, which has a line "PID MARKER" for each.
+func Runs(text string) (markers []string) {
+	for line := range strings.SplitSeq(text, "\n") {
+		if _, marker, ok := strings.Cut(line, " "); ok {
+			markers = append(markers, marker)
+		}
+	}
+	return markers
 }
 
 // ParseProgram checks a program's variables. Its directories must be absolute.
@@ -38,7 +50,9 @@ func ParseProgram(env Env) (Program, error) {
 		Namespace:     collect(&errs, env, "DYAD_KVS_NAMESPACE", Namespace),
 		Capacity:      collect(&errs, env, "DYAD_CACHE_CAPACITY", Size),
 		Timeout:       collect(&errs, env, "DYAD_TIMEOUT", Duration),
-		NoWait:        collect(&errs, env, "DYAD_NO_WAIT", patterns),
+		NoWait:        collect(&errs, env, "DYAD_NO_WAIT", Patterns),
+		Stream:        collect(&errs, env, "DYAD_STREAM", Patterns),
+		Runs:          Runs(env["DYAD_RUN"]),
 		ServiceMux:    collect(&errs, env, "DYAD_SERVICE_MUX", Count),
 		SharedStorage: collect(&errs, env, "DYAD_SHARED_STORAGE", Switch),
 		Async:         collect(&errs, env, "DYAD_ASYNC_PUBLISH", Switch),
@@ -91,7 +105,8 @@ func directories(text string) ([]string, error) {
 	return dirs, nil
 }
 
-func patterns(text string) ([]string, error) {
+// Patterns parses a list such as "*.tmp:core".
+func Patterns(text string) ([]string, error) {
 	var list []string
 	for pattern := range strings.SplitSeq(text, ":") {
 		pattern = strings.TrimRight(strings.TrimSpace(pattern), "/")

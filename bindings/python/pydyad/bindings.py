@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import enum
 import errno
+import io
 import json
 import operator
 import os
@@ -19,6 +20,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydyad import _native
 from pydyad._native import AnyPath, call, encode
+from pydyad._stream import Stream
 from pydyad.errors import error_for
 
 if TYPE_CHECKING:
@@ -250,6 +252,16 @@ class Dyad:
             where = min(operator.index(offset), _LARGEST_OFFSET), address, view.nbytes
             call(self._library.dyad_read_range, self.ctx, encode(path), version, *where, byref(count))
         return count.value
+
+    def follow(self, path: AnyPath, *, until_sealed: bool = False) -> io.BufferedReader:
+        """Wait until a file is published or a writer has begun it, and read it as it is written.
+
+        It ends when the file is published or, with until_sealed, goes on through later appends until
+        its directory is sealed. A read raises if the writer fails or changes bytes that were read.
+        """
+        descriptor = ctypes.c_int()
+        call(self._library.dyad_follow, self.ctx, encode(path), until_sealed, byref(descriptor))
+        return io.BufferedReader(Stream(self, descriptor.value, path))
 
     def prefetch(self, paths: Iterable[AnyPath], *, wait: bool = False) -> None:
         """Fetch those of the files that exist, in the background unless wait is true."""

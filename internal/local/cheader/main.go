@@ -28,6 +28,7 @@ var macros = []struct{ goName, cName string }{
 	{"RequestHeader", "DYAD_REQUEST_HEADER_SIZE"},
 	{"ReplyHeader", "DYAD_REPLY_HEADER_SIZE"},
 	{"TempPrefix", "DYAD_TEMP_PREFIX"},
+	{"StreamNoteSuffix", "DYAD_STREAM_NOTE_SUFFIX"},
 	{"Hidden", "DYAD_TYPE_HIDDEN"},
 	{"SetsTime", "DYAD_SETS_TIME"},
 	{"SetsNothing", "DYAD_SETS_NOTHING"},

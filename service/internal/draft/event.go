@@ -81,6 +81,8 @@ type Task struct {
 // How describes an open.
 type How struct {
 	Inherited, Truncates, Maps bool
+	// Guarded says that a writer which appends will report any other change.
+	Guarded bool
 	// Unsettled says that a change now might not show in the file's stamp.
 	Unsettled bool
 }

@@ -17,7 +17,11 @@ type Metrics struct {
 	Fetch   fetch.Counters
 	Catalog mirror.Counters
 
-	BytesServed, BytesFromOrigin                  atomic.Int64
+	BytesServed, BytesFromOrigin atomic.Int64
+	// BytesSummed leaves out the bytes that are summed as they arrive. BytesEarly
+	// came while their file was being written, and BytesUnread were read ahead
+	// and have not been opened.
+	BytesSummed, BytesEarly, BytesUnread          atomic.Int64
 	FilesPublished, FilesFetched, FilesFromOrigin atomic.Int64
 	Hits, Evictions, Waiters                      atomic.Int64
 	// FilesFlushed counts the work of DYAD_FSYNC_WRITE. The other two count the
@@ -43,11 +47,15 @@ func New() *Metrics {
 func (m *Metrics) Fill(row *local.NodeStatus) {
 	row.BytesServed, row.BytesFetched, row.BytesFromOrigin = m.BytesServed.Load(), m.Fetch.Bytes.Load(), m.BytesFromOrigin.Load()
 	row.FilesPublished, row.FilesFetched, row.FilesFromOrigin = m.FilesPublished.Load(), m.FilesFetched.Load(), m.FilesFromOrigin.Load()
+	row.BytesSummed, row.BytesEarly, row.BytesUnread = m.Summed(), m.BytesEarly.Load(), m.BytesUnread.Load()
 	row.Hits, row.Evictions = m.Hits.Load(), m.Evictions.Load()
 	row.Retries, row.ChecksumFailures = m.Fetch.Retries.Load(), m.Fetch.ChecksumFailures.Load()
 	row.CatalogAppends, row.CatalogReads = m.Catalog.Appends.Load(), m.Catalog.Reads.Load()
 	row.MeanFetchSeconds, row.MeanPublishSeconds = mean(m.FetchTime), mean(m.PublishTime)
 }
+
+// Summed is all bytes of files that the node has hashed.
+func (m *Metrics) Summed() int64 { return m.BytesSummed.Load() + m.Fetch.Summed.Load() }
 
 func mean(h prometheus.Histogram) float64 {
 	var m dto.Metric

@@ -1,120 +1,190 @@
 package node
 
+// This file fetches the files that a program looks about to open. series.go and
+// neighbours.go make the guesses.
+
 import (
+	"cmp"
 	"context"
-	"fmt"
-	"strconv"
-	"strings"
-	"sync/atomic"
+	"slices"
+	"sync"
 
 	"dyad/client/fetch"
 	"dyad/internal/mirror"
 	"dyad/internal/peer"
 	"dyad/internal/proc"
 	"dyad/internal/request"
+	"dyad/service/internal/metrics"
+	"dyad/service/internal/recent"
 	"dyad/service/internal/store"
 )
 
 const (
-	// stepsBeforeAhead is how many steps of a series a program takes before the
-	// next are fetched for it.
-	stepsBeforeAhead = 3
-	aheadFiles       = 4 * peer.MaxBundle
-	aheadBytes       = 64 << 20
+	// aheadFiles and aheadBytes bound how far one program is read ahead of.
+	aheadFiles = 4 * peer.MaxBundle
+	aheadBytes = 64 << 20
+	// vainBytes, and a tenth of what programs have read, bounds what has been fetched for a guess and not opened.
+	vainBytes = 64 << 20
+
+	// These bound the memory: names that are unread, directories, and names in their indexes.
+	maxUnread      = 64 << 10
+	maxDirectories = 4096
+	maxIndexed     = 512 << 10
 )
 
-// pattern is a name with its last number taken out, as in frame_0041.dat.
-type pattern struct {
-	dir            *store.Dir
-	prefix, suffix string
+// readAhead is a node's account of its guesses.
+type readAhead struct {
+	metrics *metrics.Metrics
+	// unread holds the size of each file that is counted in BytesUnread. One that
+	// is forgotten here stays counted.
+	unread     *recent.Cache[store.File, int64]
+	activities *recent.Cache[store.File, *activity]
+	indexes    *recent.Cache[store.File, *index]
+
+	mu sync.Mutex
+	// read counts each fetched file at its first open.
+	read int64
 }
 
-// series follows a program that opens the names of a pattern in even steps.
-type series struct {
-	pattern
-	last, step int64
-	// steps counts the even steps so far, and asked those past last that are
-	// being fetched or have been.
-	steps, asked int64
-	// batches counts the calls of fetchAhead that are running.
-	batches atomic.Int32
+func newReadAhead(m *metrics.Metrics) *readAhead {
+	return &readAhead{metrics: m, unread: recent.New[store.File](maxUnread, recent.One[int64]),
+		activities: recent.New[store.File](maxDirectories, recent.One[*activity]),
+		indexes:    recent.New[store.File](maxIndexed, func(x *index) int { return 64 + len(x.files) })}
 }
 
-// splitNumber finds the last number in a name's last component, passing over
-// an extension such as .h5.
-func splitNumber(name string) (prefix, digits, suffix string) {
-	const decimal = "0123456789"
-	_, base := mirror.Split(name)
-	stem := base
-	if dot := strings.LastIndexByte(base, '.'); dot >= 0 && strings.Trim(base[dot+1:], decimal) != "" {
-		stem = base[:dot]
-	}
-	dir := len(name) - len(base)
-	end := dir + strings.LastIndexAny(stem, decimal) + 1
-	prefix = strings.TrimRight(name[:end], decimal)
-	return prefix, name[len(prefix):end], name[end:]
+// lacks reports whether a version is worth a guess.
+func (r *readAhead) lacks(dir *store.Dir, e mirror.Entry) bool {
+	return e.Kind == mirror.File && e.Flags&mirror.FromOrigin == 0 && dir.File(e.Name).Record().Version == 0
 }
 
-// readAhead notes that a program has opened a published file, and fetches
-// those that it looks about to open. It never evicts to do so.
-func (c *Caller) readAhead(ctx context.Context, t target, opened mirror.Entry) {
-	s := &c.series
-	prefix, digits, suffix := splitNumber(t.Name)
-	number, err := strconv.ParseInt(digits, 10, 48)
-	if err != nil || c.NoReadAhead || c.sharesStorage() || c.bounded() {
+// admit counts a file that is about to be fetched, unless the guesses would then exceed their allowance.
+func (r *readAhead) admit(f store.File, size, allowance int64) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.metrics.BytesUnread.Load()+size > allowance+r.read/10 {
+		return false
+	}
+	r.unread.Put(f, size)
+	r.metrics.BytesUnread.Add(size)
+	return true
+}
+
+// takeBack undoes admit, and reports whether there was anything to undo.
+func (r *readAhead) takeBack(f store.File) bool {
+	size, guessed := r.unread.Take(f)
+	r.metrics.BytesUnread.Add(-size)
+	return guessed
+}
+
+// opened reports whether this is the first open of a file since it was fetched.
+func (r *readAhead) opened(f store.File, found *found) bool {
+	if !r.takeBack(f) && !found.fetched {
+		return false
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.read += min(found.entry.Size, 1<<40)
+	return true
+}
+
+// readAhead notes that a program has opened a file, and fetches those that it looks about to open.
+func (c *Caller) readAhead(ctx context.Context, t target, f *found) {
+	if !f.published || f.remote || f.entry.Version == 0 {
 		return
 	}
-	if now := (pattern{t.Dir, prefix, suffix}); now != s.pattern || number-s.last != s.step || s.step == 0 {
-		s.pattern, s.step, s.last, s.steps, s.asked = now, number-s.last, number, 0, 0
+	ahead, s := c.node.ahead, &c.series
+	first := ahead.opened(t.File, f)
+	if c.NoReadAhead || c.sharesStorage() {
 		return
 	}
-	s.last, s.steps, s.asked = number, s.steps+1, max(s.asked-1, 0)
-	// The window grows with the evidence, and is filled by halves.
-	window := min(s.steps, aheadFiles, aheadBytes/max(opened.Size, 1))
-	if s.steps < stepsBeforeAhead || s.asked > window/2 || s.batches.Load() > 1 {
+	going, names := &s.byNumber, s.visitNumber(t.File)
+	dir := t.Parent()
+	x, _ := ahead.indexes.Get(dir)
+	indexed := false
+	if x != nil && going.steps == 0 {
+		if run, order := s.visitIndex(x, f.entry); run != nil {
+			going, names, indexed = run, order, true
+		}
+	}
+	c.fetchNext(ctx, t.Dir, going, names, f.entry.Size)
+	// A program that waits for each file has none to be fetched for it.
+	if !first || f.awaited {
 		return
 	}
-	width := 0
-	if digits[0] == '0' {
-		width = len(digits)
+	a := ahead.activities.Obtain(dir, func() *activity { return new(activity) })
+	switch {
+	case going.steps > 0:
+	case !indexed:
+		c.reindex(ctx, dir, a, x)
+	case f.entry.Size <= fetch.SmallFile:
+		c.fetchNeighbours(ctx, dir, a, x)
+	}
+	if !f.fetched && !c.node.store.HasLease(t.Name, f.entry.Version) {
+		c.keepLeased(ctx, dir, a)
+	}
+}
+
+// fetchNext goes on with a run, whose last file had that size.
+func (c *Caller) fetchNext(ctx context.Context, dir *store.Dir, r *run, names order, size int64) {
+	// The window grows with the evidence, and is filled by halves. Under a capacity
+	// it must not evict what has yet to be read.
+	room := min(aheadBytes, c.room()/4)
+	window := min(r.steps, aheadFiles, room/max(size, 1))
+	if r.steps < stepsBeforeAhead || r.asked > window/2 || c.batches.Load() > 1 {
+		return
 	}
 	var next []mirror.Entry
-	for room := int64(aheadBytes); s.asked < window; s.asked++ {
-		e, published := c.space.Lookup(fmt.Sprintf("%s%0*d%s", prefix, width, number+(s.asked+1)*s.step, suffix))
-		room -= e.Size
-		if !published || room < 0 {
+	for ; r.asked < window; r.asked++ {
+		e, published := c.space.Lookup(names(r.last + (r.asked+1)*r.step))
+		if room -= e.Size; !published || room < 0 {
+			break
+		} else if !c.node.ahead.lacks(dir, e) {
+			continue
+		} else if !c.node.ahead.admit(dir.File(e.Name), e.Size, vainBytes) {
 			break
 		}
-		if e.Kind == mirror.File && e.Flags&mirror.FromOrigin == 0 && t.Dir.File(e.Name).Record().Version == 0 {
-			next = append(next, e)
-		}
+		next = append(next, e)
 	}
 	if len(next) > 0 {
-		s.batches.Add(1)
-		id := request.ID(ctx)
-		c.inBackground(func(worker *Caller) {
-			defer s.batches.Add(-1)
-			ctx, end := request.New(worker.node.store.Background.Context(), id, worker.Timeout)
-			defer end()
-			worker.fetchAhead(ctx, t.Dir, next)
+		c.batches.Add(1)
+		c.inAdvance(ctx, func(ctx context.Context, worker *Caller) {
+			defer c.batches.Add(-1)
+			worker.gone = c.closed.Load
+			worker.fetchAhead(ctx, dir, next)
 		})
 	}
 }
 
-// fetchAhead leaves any failure for the program's own open to find.
+// inAdvance runs work that no call waits for, under the ID of the present one, and reports whether it will.
+func (c *Caller) inAdvance(ctx context.Context, work func(ctx context.Context, worker *Caller)) bool {
+	id := request.ID(ctx)
+	return c.inBackground(func(worker *Caller) {
+		ctx, end := request.New(worker.node.store.Background.Context(), id, worker.Timeout)
+		defer end()
+		work(ctx, worker)
+	})
+}
+
+// fetchAhead takes entries that were admitted. It leaves any failure for the program's own open to find.
 func (c *Caller) fetchAhead(ctx context.Context, dir *store.Dir, entries []mirror.Entry) {
-	if free, err := dir.FreeBytes(); err != nil || free < 4*aheadBytes {
-		return
+	if !slices.ContainsFunc(entries, func(e mirror.Entry) bool { return e.Size > fetch.SmallFile }) {
+		slices.SortStableFunc(entries, func(a, b mirror.Entry) int { return cmp.Compare(a.Owner, b.Owner) })
 	}
-	for len(entries) > 0 && ctx.Err() == nil {
+	free, _ := dir.FreeBytes()
+	for len(entries) > 0 && free >= 4*aheadBytes && ctx.Err() == nil && !c.gone() {
 		n := fetch.BundleSize(entries)
 		if n > 0 {
 			c.fetchBundle(ctx, dir, entries[:n])
-		} else if t, ok := c.targetIn(dir, entries[0].Name); ok && t.Inspect(c.reader()).Presence == store.Absent && c.fetchFile(ctx, t, entries[0]) == nil {
-			c.node.store.Metrics.FilesReadAhead.Add(1)
+		} else if t, ok := c.targetIn(dir, entries[0].Name); ok && t.Inspect(c.reader()).Presence == store.Absent {
+			if c.fetchFile(ctx, t, entries[0]) == nil {
+				c.node.store.Metrics.FilesReadAhead.Add(1)
+			}
 		}
 		entries = entries[max(n, 1):]
 		request.Advance(ctx)
+	}
+	for _, e := range entries {
+		c.node.ahead.takeBack(dir.File(e.Name))
 	}
 }
 
@@ -129,7 +199,7 @@ func (c *Caller) fetchBundle(ctx context.Context, dir *store.Dir, entries []mirr
 	var wanted []mirror.Entry
 	var transfers []*store.Transfer
 	for _, e := range entries {
-		if t, ok := c.targetIn(dir, e.Name); !ok {
+		if t, ok := c.targetIn(dir, e.Name); !ok || t.Record().Version != 0 {
 			continue
 		} else if transfer, begun := t.BeginTransfer(e.Version); begun {
 			wanted, transfers = append(wanted, e), append(transfers, transfer)

@@ -189,7 +189,7 @@ func (c *Caller) decidePublished(ctx context.Context, t target, q query, here *s
 	}
 	// A fetch needs no confirming: the owner serves only its newest version.
 	fetches := !have && q.need != needEntry && e.Kind != mirror.Link
-	trusted := q.refreshed || have && (c.Immutable || c.node.store.HasLease(e.Name, e.Version))
+	trusted := q.refreshed || have && (c.Immutable || q.leased || c.node.store.HasLease(e.Name, e.Version))
 	if !fetches && !trusted && c.fetch.AskOwner(ctx, e) == fetch.Unconfirmed {
 		return f, errUnconfirmed
 	}
@@ -206,6 +206,7 @@ func (c *Caller) decidePublished(ctx context.Context, t target, q query, here *s
 	case q.need != needBytes:
 		f.remote = true
 	default:
+		f.fetched = true
 		return f, c.waitIfChanging(t, e, c.fetchFile(ctx, t, e))
 	}
 	return f, nil

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dyad/client/fetch"
+	"dyad/internal/checksum"
 	"dyad/internal/disk"
 	"dyad/internal/failure"
 	"dyad/internal/mirror"
@@ -47,13 +48,26 @@ func (c *Caller) fetchInto(ctx context.Context, transfer *store.Transfer, e mirr
 		}
 	}
 	began := time.Now()
-	err := transfer.WithRoom(e.Size, c.Capacity, func() error {
+	if e.Size > checksum.Block {
+		var stop func()
+		ctx, stop = c.whileWanted(ctx, &transfer.Wanted)
+		defer stop()
+	}
+	file := c.fetch.File(e, &transfer.Progress)
+	transfer.Relay(file)
+	list, err := file.Sums(ctx)
+	if err != nil {
+		return err
+	} else if list.Size > 0 && e.Flags&mirror.Summed != 0 {
+		transfer.TakeEarly()
+	}
+	err = transfer.WithRoom(e.Size, c.Capacity, func() error {
 		stage, err := transfer.Stage(ctx, e)
 		if err != nil {
 			return err
 		}
 		defer stage.Close()
-		if err := c.fetch.File(ctx, e, stage.Target()); err != nil {
+		if err := stage.Fill(ctx, c.reader(), file, list); err != nil {
 			return err
 		}
 		return stage.Install(ctx, c.reader())
@@ -65,10 +79,16 @@ func (c *Caller) fetchInto(ctx context.Context, transfer *store.Transfer, e mirr
 	return err
 }
 
+// whileWanted ends long work soon after the program has gone, unless others mark that they want it.
+func (c *Caller) whileWanted(ctx context.Context, others *request.Progress) (context.Context, func()) {
+	return request.WhileWanted(ctx, func() bool { return !c.gone() || others.Idle() < request.Linger }, failure.ErrGaveUp)
+}
+
 // join waits for another call's transfer, and then has the caller look again.
 func (c *Caller) join(ctx context.Context, transfer *store.Transfer, version uint64) error {
 	defer request.Follow(ctx, &transfer.Progress)()
 	for announced := c.conn == nil; ; {
+		transfer.Wanted.Mark()
 		select {
 		case <-transfer.Done():
 			if transfer.Version == version && transfer.Err() != nil {
@@ -77,9 +97,11 @@ func (c *Caller) join(ctx context.Context, transfer *store.Transfer, version uin
 			return failure.ErrOutdated
 		case <-ctx.Done():
 			return failure.Interrupted(ctx, "its fetch makes no progress")
-		case <-time.After(stallNotice):
+		case <-time.After(request.AskEvery):
 		}
-		if !announced && transfer.Progress.Idle() >= stallNotice {
+		if c.gone() {
+			return failure.ErrGaveUp
+		} else if !announced && transfer.Progress.Idle() >= stallNotice {
 			announced = true
 			_ = c.conn.Waiting()
 		}
@@ -88,16 +110,21 @@ func (c *Caller) join(ctx context.Context, transfer *store.Transfer, version uin
 
 // installSmall installs a file that has come in one reply, where there is none yet.
 func (c *Caller) installSmall(ctx context.Context, transfer *store.Transfer, e mirror.Entry, body []byte) bool {
-	stage, err := transfer.Stage(ctx, e)
-	if err != nil {
-		return false
+	err := transfer.WithRoom(e.Size, c.Capacity, func() error {
+		stage, err := transfer.Stage(ctx, e)
+		if err != nil {
+			return err
+		}
+		defer stage.Close()
+		if err := stage.WriteAt(body, 0); err != nil {
+			return err
+		}
+		return stage.InstallIfAbsent()
+	})
+	if err == nil {
+		c.node.store.Metrics.FilesFetched.Add(1)
 	}
-	defer stage.Close()
-	if stage.WriteAt(body, 0) != nil || stage.InstallIfAbsent() != nil {
-		return false
-	}
-	c.node.store.Metrics.FilesFetched.Add(1)
-	return true
+	return err == nil
 }
 
 // bring fetches one file, following links, and keeps it from eviction.
@@ -111,6 +138,7 @@ func (c *Caller) bring(ctx context.Context, t target, q query) (target, found, e
 		if _, err := disk.Stat(t.Path); err != nil {
 			return t, f, failure.Plain(err)
 		}
+		c.readAhead(ctx, t, &f)
 	}
 	return t, f, err
 }

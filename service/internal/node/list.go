@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -89,11 +91,22 @@ func (c *Caller) awaitListing(ctx context.Context, t target, flags local.Flags) 
 	})
 }
 
-// eachChild visits what is published in a directory, then what only the origin has.
+// eachChild visits what is published in a directory, by name, and then what only the origin has.
 func (c *Caller) eachChild(t target, visit func(base string, kind byte, size int64)) error {
+	type child struct {
+		base string
+		kind byte
+		size int64
+	}
+	children := make([]child, 0, c.space.CountFiles(t.Name))
 	c.space.Children(t.Name, func(base string, item mirror.Item) {
-		visit(base, [...]byte{0: unix.DT_DIR, mirror.File: unix.DT_REG, mirror.Link: unix.DT_LNK}[item.Kind], item.Size)
+		children = append(children, child{base, [...]byte{0: unix.DT_DIR, mirror.File: unix.DT_REG, mirror.Link: unix.DT_LNK}[item.Kind], item.Size})
 	})
+	// A program that opens them as they are listed can then be read ahead of.
+	slices.SortFunc(children, func(a, b child) int { return strings.Compare(a.base, b.base) })
+	for _, child := range children {
+		visit(child.base, child.kind, child.size)
+	}
 	if c.Origin == "" {
 		return nil
 	}

@@ -10,7 +10,9 @@ package node
 import (
 	"cmp"
 	"context"
+	"math"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
@@ -38,11 +40,13 @@ type Node struct {
 	// waits holds each *wait of a program, and askedAfter each task that
 	// checkProducers is asking after.
 	waits, askedAfter sync.Map
+	ahead             *readAhead
+	streams           *streams
 }
 
 // New returns a Node.
-func New(s *store.Store, w *writers.Writers, f *fetch.Fetcher, origin string) *Node {
-	return &Node{store: s, writers: w, fetcher: f, origin: origin,
+func New(s *store.Store, w *writers.Writers, f *fetch.Fetcher, origin, stateDir string) *Node {
+	return &Node{store: s, writers: w, fetcher: f, origin: origin, ahead: newReadAhead(s.Metrics), streams: newStreams(stateDir),
 		prefetchQueue: semaphore.NewWeighted(maxPrefetchBytes), prefetchers: semaphore.NewWeighted(prefetchWorkers)}
 }
 
@@ -87,11 +91,16 @@ type Caller struct {
 	toldOfPosix bool
 
 	// conn is nil for a worker.
-	conn   Conn
+	conn Conn
+	// gone reports, from any goroutine, whether the program no longer wants the present call's work.
+	gone   func() bool
+	closed atomic.Bool
 	fetch  fetch.Consumer
 	pinned store.Pin
 	series series
-	parked *wait
+	// batches counts its calls of fetchAhead that are running.
+	batches atomic.Int32
+	parked  *wait
 }
 
 // Admit checks a program's settings, and returns its Caller, which must be closed.
@@ -112,7 +121,7 @@ func (n *Node) Admit(ctx context.Context, pid int, chosen settings.Program, conn
 		}
 	}
 	c := p.worker()
-	c.conn, c.fetch.OnStall = conn, func() { _ = conn.Waiting() }
+	c.conn, c.gone, c.fetch.OnStall = conn, conn.GaveUp, func() { _ = conn.Waiting() }
 	return c, nil
 }
 
@@ -134,11 +143,18 @@ func (p *program) openDirs() (err error) {
 
 // worker returns a Caller for work that is not tied to the program's connection.
 func (p *program) worker() *Caller {
-	c := &Caller{program: p, fetch: fetch.Consumer{Fetcher: p.node.fetcher, Modes: p.Modes, HasOrigin: p.Origin != ""}}
+	c := &Caller{program: p, gone: never, fetch: fetch.Consumer{Fetcher: p.node.fetcher, Modes: p.Modes, HasOrigin: p.Origin != ""}}
 	if p.space != nil {
 		c.fetch.Namespace, c.fetch.Catalog = p.space.Namespace, p.space
 	}
 	return c
+}
+
+// helper returns a Caller for a part of the present call, in another goroutine.
+func (c *Caller) helper() *Caller {
+	worker := c.worker()
+	worker.gone = c.gone
+	return worker
 }
 
 // inBackground runs work that may outlast the program, and reports whether it will.
@@ -175,6 +191,7 @@ func (c *Caller) Unpin() { c.pinned.Clear() }
 
 // Close ends the connection's wait, if any. The process remains a writer of its files.
 func (c *Caller) Close() {
+	c.closed.Store(true)
 	c.EndWait()
 	c.Unpin()
 	c.eachUsed(retainer.Release)
@@ -197,8 +214,10 @@ func (c *Caller) writer() writers.Program {
 	return writers.Program{PID: c.pid, Task: c.Task, PublishAtExit: c.PublishAtExit, Fsync: c.Fsync, Stamp: c.Stamp, Opening: c.Opening}
 }
 
-// bounded reports whether a capacity applies to the program's copies.
-func (p *program) bounded() bool { return p.Capacity > 0 || p.node.store.Capacity > 0 }
+// room is the smaller of the capacities that apply to the program's copies.
+func (p *program) room() int64 {
+	return min(cmp.Or(p.Capacity, math.MaxInt64), cmp.Or(p.node.store.Capacity, math.MaxInt64))
+}
 
 // Waiting lists what programs wait for.
 func (n *Node) Waiting() (all []local.Pending) {

@@ -16,14 +16,21 @@ import (
 )
 
 // Open readies a path for the program's own open: it waits, fetches and makes
-// directories as needed.
-func (c *Caller) Open(ctx context.Context, path string, flags local.Flags) (local.Outcome, error) {
+// directories as needed. With local.Stream, the program reads the file instead,
+// which is the caller's to close.
+func (c *Caller) Open(ctx context.Context, path string, flags local.Flags) (local.Outcome, *os.File, error) {
 	t, managed := c.target(path)
 	if !managed {
-		return 0, nil
+		return 0, nil, nil
+	} else if q := openQuery(t, flags); q.waits && flags.Has(local.TakesStream) && !flags.Has(local.Write) && c.streams(t.Name) {
+		return c.openStream(ctx, t, q)
 	}
-	creates := flags.Has(local.Create)
-	if creates && flags.Has(local.Truncate) && !flags.Has(local.Exclusive) {
+	outcome, err := c.open(ctx, t, flags)
+	return outcome, nil, err
+}
+
+func (c *Caller) open(ctx context.Context, t target, flags local.Flags) (local.Outcome, error) {
+	if flags.Has(local.Create) && flags.Has(local.Truncate) && !flags.Has(local.Exclusive) {
 		if plain, err := c.isPlainCreate(ctx, t); err != nil {
 			return 0, err
 		} else if plain {
@@ -34,12 +41,19 @@ func (c *Caller) Open(ctx context.Context, path string, flags local.Flags) (loca
 	c.fetch.Prefix = intentOf(flags) == store.Appends && t.Publishes
 	f, err := c.resolve(ctx, t, openQuery(t, flags))
 	c.fetch.Prefix = false
-	if err == nil && f.mayBeDir() {
+	if err != nil {
+		return 0, err
+	}
+	return c.openFound(ctx, t, flags, &f)
+}
+
+// openFound goes on once the name is resolved.
+func (c *Caller) openFound(ctx context.Context, t target, flags local.Flags, f *found) (local.Outcome, error) {
+	creates := flags.Has(local.Create)
+	if f.mayBeDir() {
 		t.ShowActivity()
 	}
 	switch {
-	case err != nil:
-		return 0, err
 	case f.linked:
 		return local.Again, nil
 	case f.remote && flags.Has(local.Directory):
@@ -51,7 +65,7 @@ func (c *Caller) Open(ctx context.Context, path string, flags local.Flags) (loca
 	case f.remote && c.posix() && f.entry.Mode&0o200 == 0 && os.Geteuid() != 0:
 		return 0, failure.Plain(unix.EACCES)
 	case f.absent || f.remote:
-		if err := c.clearForCreate(t, f); err != nil {
+		if err := c.clearForCreate(t, *f); err != nil {
 			return 0, err
 		}
 	case f.mayBeDir():
@@ -59,9 +73,7 @@ func (c *Caller) Open(ctx context.Context, path string, flags local.Flags) (loca
 	case f.Presence == store.Special, f.Obstructed, f.Stamp.Exists() && creates && flags.Has(local.Exclusive):
 		return 0, nil
 	}
-	if f.published && f.entry.Version != 0 {
-		c.readAhead(ctx, t, f.entry)
-	}
+	c.readAhead(ctx, t, f)
 	if !flags.Has(local.Write|local.Truncate) || flags.Has(local.Directory) {
 		return f.outcome(), nil
 	}

@@ -120,6 +120,8 @@ func (c *Caller) load(ctx context.Context, transfer *store.Transfer) error {
 	e := mirror.Entry{Item: originItem(stamp), Name: transfer.Name}
 	e.Version, e.Flags = transfer.Version, e.Flags|mirror.Summed
 	defer request.Follow(ctx, &transfer.Progress)()
+	ctx, stop := c.whileWanted(ctx, &transfer.Wanted)
+	defer stop()
 	return transfer.WithRoom(e.Size, c.Capacity, func() error {
 		stage, err := transfer.Stage(ctx, e)
 		if err != nil {
@@ -140,8 +142,9 @@ func (c *Caller) load(ctx context.Context, transfer *store.Transfer) error {
 func (c *Caller) copyFromOrigin(ctx context.Context, file *os.File, stamp disk.Stamp, stage *store.Stage) (uint64, error) {
 	// Parallel file systems reward large reads.
 	buffer := make([]byte, min(stamp.Size, 4*checksum.Block))
-	sum := checksum.NewStream(0, stamp.Size)
-	for at := int64(0); at < stamp.Size; at += int64(len(buffer)) {
+	sum, holes := checksum.Stream{}, checksum.Reader{FD: int(file.Fd())}
+	for sum.At = holes.SkipHole(0, stamp.Size); sum.At < stamp.Size; sum.At = holes.SkipHole(sum.At, stamp.Size) {
+		at := sum.At
 		piece := buffer[:min(int64(len(buffer)), stamp.Size-at)]
 		if _, err := file.ReadAt(piece, at); errors.Is(err, io.EOF) {
 			break
@@ -157,8 +160,8 @@ func (c *Caller) copyFromOrigin(ctx context.Context, file *os.File, stamp disk.S
 		sum.Add(piece)
 		c.node.store.Metrics.BytesFromOrigin.Add(int64(len(piece)))
 	}
-	if after, _ := disk.Fstat(int(file.Fd())); sum.Done != stamp.Size || !after.SameBytes(stamp) {
+	if after, _ := disk.Fstat(int(file.Fd())); sum.At != stamp.Size || !after.SameBytes(stamp) {
 		return 0, failure.New(unix.EBUSY, "it changed at the origin while it was read: try again once it is complete")
 	}
-	return sum.Sum, nil
+	return stage.Complete(sum.End())
 }

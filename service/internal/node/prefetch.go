@@ -62,7 +62,7 @@ func (c *Caller) fetchAll(ctx context.Context, paths []string, slots *semaphore.
 		workers.Go(func() error {
 			defer slots.Release(1)
 			t, _ := c.target(path)
-			if _, _, err := c.worker().follow(ctx, t, query{need: needBytes}); err != nil {
+			if _, _, err := c.helper().follow(ctx, t, query{need: needBytes}); err != nil {
 				return failure.At(path, err)
 			}
 			request.Advance(ctx)

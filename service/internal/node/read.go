@@ -10,8 +10,11 @@ import (
 	"dyad/client/fetch"
 	"dyad/internal/disk"
 	"dyad/internal/failure"
+	"dyad/internal/ledger"
 	"dyad/internal/local"
 	"dyad/internal/peer"
+	"dyad/internal/request"
+	"dyad/service/internal/store"
 )
 
 var rangeBuffers = sync.Pool{New: func() any { return new([peer.MaxRange]byte) }}
@@ -64,7 +67,7 @@ func (c *Caller) readOnce(ctx context.Context, t target, q query, r Range) error
 		return failure.ErrAbsent
 	}
 	if !f.remote {
-		return readLocal(t, &f, r)
+		return readLocal(ctx, t, &f, r)
 	}
 	return c.await(ctx, t, q.waits, func() error {
 		if now, _ := c.space.Lookup(t.Name); now.Version != f.entry.Version {
@@ -98,7 +101,7 @@ func (r Range) deliver(size int64, fill func(p []byte, offset int64) error) erro
 	return nil
 }
 
-func readLocal(t target, f *found, r Range) error {
+func readLocal(ctx context.Context, t target, f *found, r Range) error {
 	fd, stamp, err := disk.OpenToRead(t.Path)
 	switch {
 	case f.published && failure.IsAbsent(err):
@@ -109,15 +112,26 @@ func readLocal(t target, f *found, r Range) error {
 		return failure.Plain(err)
 	}
 	defer unix.Close(fd)
-	if record := t.Record(); stamp.IsDir() {
+	record := t.Record()
+	if stamp.IsDir() {
 		return failure.Plain(unix.EISDIR)
 	} else if f.published && (!record.Matches(stamp) || record.Version != f.version()) {
 		return failure.ErrOutdated
 	}
+	if !f.published {
+		record = ledger.Record{}
+	}
 	return r.deliver(stamp.Size, func(p []byte, offset int64) error {
-		err := disk.ReadAt(fd, p, offset)
+		err := t.ReadChecked(ctx, fd, record, p, offset)
+		for ; errors.Is(err, store.ErrListing); err = t.ReadChecked(ctx, fd, record, p, offset) {
+			request.Advance(ctx)
+		}
 		if now, _ := disk.Fstat(fd); !now.SameBytes(stamp) && (f.published || err != nil) {
 			return failure.ErrOutdated
+		} else if errors.Is(err, peer.ErrDamaged) {
+			return failure.New(unix.EIO, "it was changed without DYAD, and fails its checksum: publish it again, or remove it if it is a copy")
+		} else if err != nil && ctx.Err() != nil {
+			return failure.Interrupted(ctx, "the disk does not answer")
 		} else if err != nil {
 			return failure.Disk("read it", err)
 		}

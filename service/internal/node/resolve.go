@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"dyad/client/fetch"
 	"dyad/internal/failure"
 	"dyad/internal/local"
 	"dyad/internal/mirror"
@@ -35,6 +36,10 @@ type query struct {
 	insists bool
 	// writes says that the file is about to be changed.
 	writes bool
+	// streams takes a draft in place of a wait, and fetches says that a later query needs the bytes.
+	streams, fetches bool
+	// leased says that no other node can change the directory unheard.
+	leased bool
 	// refreshed says that the mirror has been brought up to date for the call,
 	// committed that it has this node's entries, and seesDrafts that it has
 	// other nodes' Begin entries.
@@ -53,6 +58,10 @@ type found struct {
 	remote    bool
 	// linked says that a link has been put on the path.
 	linked bool
+	// fetched says that the call has just done that, and awaited that it had to wait.
+	fetched, awaited bool
+	// draft is set if the file is being written, and is to be read as a stream.
+	draft *fetch.Draft
 }
 
 func (f *found) version() uint64 { return cmp.Or(f.entry.Version, f.Record.Version) }
@@ -84,10 +93,16 @@ func (c *Caller) resolve(ctx context.Context, t target, q query) (f found, err e
 	awaited := false
 	err = c.await(ctx, t, q.waits, func() error {
 		f, err = c.attempt(ctx, t, q)
+		if why, isBlocked := errors.AsType[*blocked](err); isBlocked && q.streams {
+			f.draft, err = c.attachOrWait(ctx, t, why)
+		} else if isBlocked {
+			why.needsBytes = q.need == needBytes || q.fetches
+		}
 		awaited = awaited || err != nil
 		return err
 	})
-	if awaited && err == nil && f.published && q.need == needBytes {
+	f.awaited = awaited
+	if awaited && err == nil && f.published && f.draft == nil && q.need == needBytes {
 		c.node.store.Metrics.FilesHandedOver.Add(1)
 	}
 	// The program saw no link there, so another node's rename has just brought it.
@@ -99,7 +114,7 @@ func (c *Caller) resolve(ctx context.Context, t target, q query) (f found, err e
 func (c *Caller) follow(ctx context.Context, t target, q query) (target, found, error) {
 	for range settings.MaxLinks {
 		f, err := c.resolve(ctx, t, q)
-		if err != nil || !f.linked && (!f.Stamp.IsLink() || f.remote || f.absent) {
+		if err != nil || f.draft != nil || !f.linked && (!f.Stamp.IsLink() || f.remote || f.absent) {
 			return t, f, err
 		}
 		path, err := followOnce(t.Path)
@@ -141,7 +156,8 @@ func (c *Caller) attempt(ctx context.Context, t target, q query) (found, error) 
 		}
 		return found{}, t.MakeDir()
 	}
-	for {
+	dir, _ := mirror.Split(t.Name)
+	for q.leased = c.space.ListingLeft(dir) > 0; ; {
 		here := t.Inspect(c.reader())
 		if here.Presence == store.Absent && here.Record.Owned() && !here.HasDraft {
 			if err := cmp.Or(t.ForgetIfGone(), c.space.Commit(ctx, false)); err != nil {

@@ -112,14 +112,26 @@ func (t target) waits(from role, flags local.Flags) bool {
 
 // neverAwaits is apart from waits, since it is needed only for absent names.
 func (p *program) neverAwaits(name string) bool {
-	for _, text := range slices.Compact(append(strings.Split(name, "/"), name)) {
-		matches := func(pattern string) bool {
+	return matchesAny(neverAwaited, name) || matchesAny(p.NoWait, name)
+}
+
+// streams reports whether a name is to be read as it is written.
+func (p *program) streams(name string) bool {
+	return matchesAny(p.Stream, name) && !p.neverAwaits(name)
+}
+
+// matchesAny reports whether a pattern matches the name, or a component of it.
+func matchesAny(patterns []string, name string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		matches := func(text string) bool {
 			ok, _ := path.Match(pattern, text)
 			return ok
 		}
-		if slices.ContainsFunc(neverAwaited, matches) || slices.ContainsFunc(p.NoWait, matches) {
-			return true
+		for part := range strings.SplitSeq(name, "/") {
+			if matches(part) {
+				return true
+			}
 		}
-	}
-	return false
+		return matches(name)
+	})
 }

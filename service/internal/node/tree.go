@@ -37,6 +37,8 @@ func (c *Caller) Publish(ctx context.Context, path string, flags local.Flags, re
 	if err != nil {
 		return err
 	}
+	ctx, stop := c.whileWanted(ctx, new(request.Progress))
+	defer stop()
 	stamp, err := disk.Lstat(t.Path)
 	switch {
 	case !t.Publishes:
@@ -107,6 +109,7 @@ func (c *Caller) Fetch(ctx context.Context, path string, flags local.Flags, repo
 	if err != nil {
 		return err
 	}
+	t.Dir.UsedByPath.Store(true)
 	q := query{need: needBytes, waits: t.waits(roleBoth, flags)}
 	if !flags.Has(local.Tree) {
 		_, _, err := c.bring(ctx, t, q)
@@ -114,7 +117,7 @@ func (c *Caller) Fetch(ctx context.Context, path string, flags local.Flags, repo
 	}
 	// A rename's source is not followed; a user's argument is.
 	var f found
-	q.need = needEntry
+	q.need, q.fetches = needEntry, true
 	c.pinned.Set(t.File, c.Capacity)
 	if flags.Has(local.NoWait) {
 		f, err = c.resolve(ctx, t, q)
@@ -231,7 +234,7 @@ func (c *Caller) workThrough(ctx context.Context, top target, files []treeFile, 
 	var workers errgroup.Group
 	for range min(treeWorkers, len(files)) {
 		workers.Go(func() error {
-			worker := c.worker()
+			worker := c.helper()
 			for file, t, ok := work.next(); ok; file, t, ok = work.next() {
 				if ctx.Err() != nil {
 					return failure.Interrupted(ctx, "the tree is not complete")

@@ -44,6 +44,8 @@ type blocked struct {
 	// certain says that the name exists, so that even a call that does not
 	// wait for absent names waits.
 	certain bool
+	// needsBytes says that the call will fetch the file.
+	needsBytes bool
 }
 
 func (b *blocked) Error() string { return b.reason }
@@ -101,6 +103,7 @@ type wait struct {
 	hangUp             <-chan struct{}
 	began              time.Time
 	announced, noticed bool
+	early              *store.Early
 	// pending is what `dyad status` shows.
 	pending atomic.Pointer[local.Pending]
 }
@@ -111,6 +114,9 @@ func (c *Caller) beginWait(t target, waits bool) *wait {
 	if w != nil && waits {
 		c.parked = nil
 		c.space.Unwatch(w.file.Name, w.watcher)
+		if w.file != t.File {
+			w.leaveEarly()
+		}
 	} else {
 		w = &wait{Caller: c, began: time.Now(), watcher: make(mirror.Watcher, 1), timer: time.NewTimer(noticeAfter)}
 		c.node.store.Metrics.Waiters.Add(1)
@@ -122,6 +128,7 @@ func (c *Caller) beginWait(t target, waits bool) *wait {
 
 func (w *wait) end() {
 	w.timer.Stop()
+	w.leaveEarly()
 	w.space.Unwatch(w.file.Name, w.watcher)
 	w.node.store.Metrics.Waiters.Add(-1)
 	if w.pending.Load() != nil {
@@ -145,6 +152,10 @@ func (w *wait) prepare(ctx context.Context, why *blocked) error {
 	}
 	if err := w.tell(why, waited); err != nil {
 		return err
+	}
+	// A file that is being changed is often published again at once.
+	if why.needsBytes && (!why.polled || waited >= announceAfter) {
+		w.fetchEarly(ctx)
 	}
 	pause := noticeAfter
 	if why.polled {

@@ -17,9 +17,12 @@ import (
 // for a program that publishes asynchronously.
 func (c *Caller) commit(ctx context.Context) error { return c.space.Commit(ctx, c.Async) }
 
-// Inherit makes the program a writer of a file that it did not open itself.
+// Inherit makes the program a writer of a file that it did not open itself, or takes its word that it local.Rewrites one.
 func (c *Caller) Inherit(ctx context.Context, path string, flags local.Flags) (local.Outcome, error) {
-	if t, managed := c.target(path); managed {
+	t, managed := c.target(path)
+	if managed && flags.Has(local.Rewrites) {
+		c.node.writers.Rewrites(t.File, c.writer())
+	} else if managed {
 		return c.beginWriting(ctx, t, flags, true)
 	}
 	return 0, nil
@@ -32,7 +35,7 @@ func (c *Caller) beginWriting(ctx context.Context, t target, flags local.Flags, 
 	case !t.Publishes:
 		return 0, c.markEdited(ctx, t)
 	}
-	how := draft.How{Inherited: inherited, Truncates: flags.Has(local.Truncate), Maps: flags.Has(local.Mapped)}
+	how := draft.How{Inherited: inherited, Truncates: flags.Has(local.Truncate), Maps: flags.Has(local.Mapped), Guarded: flags.Has(local.Guarded)}
 	intent := intentOf(flags)
 	if inherited && intent != store.Appends {
 		// Whoever opened it did so without DYAD, and mostly to truncate it.

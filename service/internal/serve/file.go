@@ -12,6 +12,7 @@ import (
 
 	"dyad/client/fetch"
 	"dyad/dtl"
+	"dyad/internal/checksum"
 	"dyad/internal/disk"
 	"dyad/internal/failure"
 	"dyad/internal/ledger"
@@ -24,7 +25,7 @@ const recheckTime = 200 * time.Millisecond
 
 var rangeBuffers = sync.Pool{New: func() any { return new([peer.MaxRange]byte) }}
 
-// file answers Check, Get and Range.
+// file answers Check, Get, Range and Sums.
 func (s *Server) file(ctx context.Context, req *peer.Request, reply *dtl.Reply) answer {
 	sp := s.store.Find(req.Namespace)
 	if sp == nil {
@@ -32,18 +33,15 @@ func (s *Server) file(ctx context.Context, req *peer.Request, reply *dtl.Reply) 
 	}
 	if req.Flags&peer.AsOwner == 0 && req.From != s.store.Node {
 		if t := sp.TransferOf(req.Name, req.Version); t != nil {
-			return s.relay(ctx, t, req, reply)
+			if a := s.relay(t, req, reply); a != notYet {
+				return a
+			}
 		}
 	}
 	a := missing
 	for _, d := range sp.DirsWith(req.Name) {
-		if a = s.recheckedFile(d.File(req.Name), req, reply); a != missing {
+		if a = s.recheckedFile(ctx, d.File(req.Name), req, reply); a != missing {
 			break
-		}
-	}
-	if a == ok && req.Flags&peer.MayRedirect != 0 && req.From != s.store.Node {
-		if parent := s.relays.join(req.Version, req.From); parent != "" {
-			return answer{peer.Redirect, parent}
 		}
 	}
 	return a
@@ -51,8 +49,8 @@ func (s *Server) file(ctx context.Context, req *peer.Request, reply *dtl.Reply) 
 
 // recheckedFile is recordedFile, with a second look at a file that has changed
 // though no program has said so.
-func (s *Server) recheckedFile(f store.File, req *peer.Request, reply *dtl.Reply) answer {
-	a := s.recordedFile(f, req, reply)
+func (s *Server) recheckedFile(ctx context.Context, f store.File, req *peer.Request, reply *dtl.Reply) answer {
+	a := s.recordedFile(ctx, f, req, reply)
 	if a.status != peer.Changing {
 		return a
 	} else if r := f.Record(); r.HasDraft() {
@@ -67,24 +65,39 @@ func (s *Server) recheckedFile(f store.File, req *peer.Request, reply *dtl.Reply
 	})
 	select {
 	case <-checked:
-		return s.recordedFile(f, req, reply)
+		return s.recordedFile(ctx, f, req, reply)
 	case <-time.After(recheckTime):
 		return a
 	}
 }
 
-func (s *Server) recordedFile(f store.File, req *peer.Request, reply *dtl.Reply) answer {
+func (s *Server) recordedFile(ctx context.Context, f store.File, req *peer.Request, reply *dtl.Reply) answer {
 	r := f.Record()
-	if r.Version != req.Version || r.State == ledger.Unpublished || r.State == ledger.Withdrawn || r.IsDir() ||
+	// A caller that checks each block can go on with a file that has grown since it began.
+	outgrown := req.Op == peer.Get && req.Flags&peer.Checked != 0 && r.Version > req.Version && r.Size >= req.Offset+req.Length
+	if r.Version != req.Version && !outgrown || r.State == ledger.Unpublished || r.State == ledger.Withdrawn || r.IsDir() ||
 		req.Flags&peer.AsOwner != 0 && (!r.Owned() || replacedFromAnotherDir(f, r.Version)) {
 		return missing
 	}
-	err := s.sendIfUnchanged(f, r, req, reply)
+	parent, err := s.parentOf(req, r.Version, r.Size), error(nil)
+	if req.Op == peer.Check || parent != "" {
+		if stamp, _ := disk.Lstat(f.Path); !isIntact(f, r, req, stamp) {
+			err = failure.ErrChanging
+		}
+	} else {
+		err = s.sendIfUnchanged(ctx, f, r, req, reply)
+	}
 	switch {
+	case err == nil && parent != "":
+		return answer{peer.Redirect, parent}
 	case err == nil && req.Op == peer.Check:
 		return ok
 	case err == nil:
 		return sent
+	case errors.Is(err, store.ErrListing):
+		return answer{status: peer.Working}
+	case errors.Is(err, peer.ErrDamaged):
+		return answer{status: peer.Damaged}
 	case !errors.Is(err, failure.ErrChanging) && !failure.IsAbsent(err) && !errors.Is(err, unix.ELOOP):
 		return failed(failure.Disk("read it there", err))
 	case r.Owned() && s.store.Posix && f.IsUnreadable():
@@ -96,51 +109,65 @@ func (s *Server) recordedFile(f store.File, req *peer.Request, reply *dtl.Reply)
 	return missing
 }
 
-func (s *Server) sendIfUnchanged(f store.File, r ledger.Record, req *peer.Request, reply *dtl.Reply) error {
+// isIntact reports whether a file with that stamp will do for a request.
+func isIntact(f store.File, r ledger.Record, req *peer.Request, now disk.Stamp) bool {
 	// A file that has only grown still starts with the version.
-	intact := func(now disk.Stamp) bool {
-		return r.Matches(now) && !mayHaveChanged(f, f.Record(), req.Op) ||
-			req.Flags&peer.Prefix != 0 && now.Inode == r.Inode && now.Size >= r.Size && isOnlyAppendedTo(f, r)
-	}
-	if req.Op == peer.Check {
-		if stamp, _ := disk.Lstat(f.Path); !intact(stamp) {
-			return failure.ErrChanging
-		}
-		return nil
-	}
+	return r.Matches(now) && !mayHaveChanged(f, f.Record(), req.Op) ||
+		req.Flags&(peer.Prefix|peer.Checked) != 0 && now.Inode == r.Inode && now.Size >= r.Size && isOnlyAppendedTo(f, r)
+}
+
+func (s *Server) sendIfUnchanged(ctx context.Context, f store.File, r ledger.Record, req *peer.Request, reply *dtl.Reply) error {
 	fd, err := disk.Open(f.Path, disk.ReadOnly)
 	if err != nil {
 		return cmp.Or(checkStamp(f, r), err)
 	}
 	head := peer.Head{Status: peer.OK, Length: max(0, min(req.Length, r.Size-req.Offset))}
 	// A file that matches its record after a read did so during it.
-	read := func(p []byte) error {
-		err := disk.ReadAt(fd, p, req.Offset)
-		if now, _ := disk.Fstat(fd); !now.IsRegular() || !intact(now) {
+	unlessChanged := func(err error) error {
+		if now, _ := disk.Fstat(fd); !now.IsRegular() || !isIntact(f, r, req, now) {
 			return failure.ErrChanging
 		}
 		return err
 	}
+	read := func(p []byte) error {
+		if req.Op == peer.Range {
+			return unlessChanged(f.ReadChecked(ctx, fd, r, p, req.Offset))
+		}
+		return unlessChanged(disk.ReadAt(fd, p, req.Offset))
+	}
+	fromFile := false
 	switch {
+	case req.Op == peer.Sums:
+		var list checksum.List
+		if err = unlessChanged(nil); err == nil {
+			list, err = f.Sums(ctx, fd, r, req.Flags&peer.Hashed != 0)
+		}
+		if err = unlessChanged(err); err == nil {
+			sendSums(req, reply, list)
+		}
 	case req.Op == peer.Get && r.Size > fetch.SmallFile:
 		// The receiver finds a later change, by the checksum or by asking again.
-		err = read(nil)
+		fromFile, err = true, unlessChanged(nil)
 	case head.Length > fetch.SmallFile:
 		// Sending from the file saves a copy, and the sum shows any later change.
+		fromFile = true
 		head.Sum, err = sumRange(head.Length, read)
 	default:
 		if err = peer.AppendSummed(reply, head.Length, read); err == nil {
 			s.countServed(req.From, head.Length)
 		}
-		unix.Close(fd)
-		return err
 	}
-	if err != nil {
+	if err == nil && fromFile {
+		s.sendFile(req, reply, fd, head)
+	} else {
 		unix.Close(fd)
-		return err
 	}
-	s.sendFile(req, reply, fd, head)
-	return nil
+	return err
+}
+
+func sendSums(req *peer.Request, reply *dtl.Reply, list checksum.List) answer {
+	blocks := list.Blocks[min(req.Offset/checksum.EncodedSize, int64(len(list.Blocks))):]
+	return sendSummed(reply, checksum.Encode(nil, blocks[:min(int64(len(blocks)), min(req.Length, fetch.MaxSums)/checksum.EncodedSize)]))
 }
 
 func isOnlyAppendedTo(f store.File, r ledger.Record) bool {
@@ -185,19 +212,22 @@ func mayHaveChanged(f store.File, r ledger.Record, op peer.Op) bool {
 	l := f.Lock()
 	defer l.Unlock()
 	d := l.Draft()
-	return d != nil && (d.CountsAsChanged() || d.Mapped() && (op != peer.Get || r.Flags&ledger.Summed == 0))
+	return d != nil && (d.CountsAsChanged() || d.Mapped() && (op != peer.Get && op != peer.Sums || r.Flags&ledger.Summed == 0))
 }
 
 // sendFile takes over fd.
 func (s *Server) sendFile(req *peer.Request, reply *dtl.Reply, fd int, head peer.Head) {
 	reply.Head = head.Append(reply.Head)
-	reply.FD, reply.Offset, reply.Length = fd, req.Offset, head.Length
+	s.attachFile(req.From, reply, fd, req.Offset, head.Length)
+}
+
+func (s *Server) attachFile(to string, reply *dtl.Reply, fd int, offset, length int64) {
+	reply.FD, reply.Offset, reply.Length = fd, offset, length
 	// The reader may look at the counter before the transport has finished.
-	from := req.From
-	s.countServed(from, head.Length)
+	s.countServed(to, length)
 	reply.Done = func(sent int64) {
 		unix.Close(fd)
-		s.countServed(from, sent-head.Length)
+		s.countServed(to, sent-length)
 	}
 }
 

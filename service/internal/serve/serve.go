@@ -13,6 +13,7 @@ import (
 
 	"dyad/catalog"
 	"dyad/dtl"
+	"dyad/internal/disk"
 	"dyad/internal/local"
 	"dyad/internal/mirror"
 	"dyad/internal/peer"
@@ -38,13 +39,19 @@ type Control struct {
 type Server struct {
 	store   *store.Store
 	control Control
-	relays  relayTrees
+	relays  *relayTrees
+	writes  disk.Notifier
 	// cleanJobs holds each *cleanJob by the number that its caller chose.
 	cleanJobs sync.Map
 }
 
 // New returns a Server.
-func New(s *store.Store, control Control) *Server { return &Server{store: s, control: control} }
+func New(s *store.Store, control Control) *Server {
+	return &Server{store: s, control: control, relays: newRelayTrees()}
+}
+
+// Close releases a Server that no transport calls any more.
+func (s *Server) Close() { s.writes.Close() }
 
 // answer is a reply that carries no file. Its zero value means that the reply
 // has been filled in.
@@ -57,6 +64,9 @@ var (
 	sent    = answer{}
 	missing = answer{status: peer.Missing}
 	ok      = answer{status: peer.OK}
+	busy    = answer{status: peer.Busy}
+	// notYet is never sent: the request must be looked at again.
+	notYet = answer{text: "not yet"}
 )
 
 func failed(err error) answer { return answer{peer.Failed, err.Error()} }
@@ -84,13 +94,15 @@ func (s *Server) dispatch(ctx context.Context, req *peer.Request, reply *dtl.Rep
 		}
 	}
 	switch req.Op {
-	case peer.Check, peer.Get, peer.Range:
+	case peer.Check, peer.Get, peer.Range, peer.Sums, peer.Early, peer.Tail:
 		if !mirror.ValidName(req.Name) || req.Op == peer.Range && req.Length > peer.MaxRange {
 			return sent, fmt.Errorf("the bad name %q, or too long a range of it", req.Name)
+		} else if req.Op == peer.Early || req.Op == peer.Tail {
+			return s.draft(ctx, req, reply), nil
 		}
 		return s.file(ctx, req, reply), nil
 	case peer.Bundle:
-		return sent, s.bundle(req, reply)
+		return sent, s.bundle(ctx, req, reply)
 	case peer.Expect:
 		return missing, nil
 	case peer.Catalog:

@@ -43,7 +43,7 @@ func (s *session) dispatch(ctx context.Context, req *local.Request, res *result)
 	}
 	switch req.Op {
 	case local.OpOpen:
-		res.Outcome, err = c.Open(ctx, req.Path, req.Flags)
+		res.Outcome, res.stream, err = c.Open(ctx, req.Path, req.Flags)
 	case local.OpStat:
 		res.Outcome, res.placeholder, err = c.Stat(ctx, req.Path, req.Flags)
 	case local.OpList:
@@ -84,6 +84,10 @@ func (s *session) dispatch(ctx context.Context, req *local.Request, res *result)
 	case local.OpRead:
 		err = c.Read(ctx, req.Path, req.Flags, node.Range{Offset: req.A, Length: req.B, Version: req.Version,
 			Deliver: func(position int64, piece []byte, last bool) error { return s.sendPiece(res, position, piece, last) }})
+	case local.OpFollow:
+		res.Outcome, res.stream, err = c.Follow(ctx, req.Path, req.Flags)
+	case local.OpStreamError:
+		err = s.server.Node.StreamError(uint64(req.A), string(req.Rest))
 	case local.OpPrefetch:
 		err = c.Prefetch(ctx, local.SplitStrings(req.Rest), req.Flags.Has(local.Wait))
 	case local.OpSeal:

@@ -2,6 +2,7 @@ package session
 
 import (
 	"fmt"
+	"os"
 	"slices"
 
 	"dyad/internal/failure"
@@ -16,6 +17,7 @@ var errCutOff = fmt.Errorf("%w: it was told that its call had timed out", failur
 type result struct {
 	local.Reply
 	placeholder *store.Placeholder
+	stream      *os.File
 	// sent says that the frame has gone out with the last of the data.
 	sent bool
 }
@@ -59,6 +61,8 @@ func (s *session) sendDone(res *result) error {
 		if p := res.placeholder; p != nil {
 			res.Outcome, res.Value = res.Outcome|local.Placeholder, int64(p.Inode)
 			return s.conn.WriteWithFile(s.server.Background.Context(), res.AppendHeader(nil), p.FD)
+		} else if res.stream != nil {
+			return s.conn.WriteWithFile(s.server.Background.Context(), res.AppendHeader(nil), int(res.stream.Fd()))
 		}
 		return s.write(&res.Reply)
 	})

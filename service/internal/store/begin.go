@@ -3,6 +3,9 @@ package store
 // Under --posix an absent name is an error, but one that is being written is
 // waited for, and can be claimed only once. So the log has a Begin entry for a
 // draft without a version, unless its node holds a lease on creating.
+//
+// In either mode a draft that lasts gets one, from which waiting readers learn
+// where its bytes are. Without --posix that entry claims nothing.
 
 import (
 	"context"
@@ -35,8 +38,19 @@ func (f File) announce() bool {
 	if _, published := f.Dir.Space.Lookup(f.Name); published || !l.beingWritten() {
 		return false
 	}
-	l.begin(0)
+	if l.Dir.store.Posix {
+		l.begin(0)
+	} else {
+		l.begin(mirror.Advisory)
+	}
 	return true
+}
+
+// Advertise queues the Begin entry of a draft that has lasted, if it needs one.
+func (f File) Advertise() {
+	if f.announce() {
+		f.Dir.Space.Send()
+	}
 }
 
 // begin queues a Begin entry, and returns its version, or zero if the name has one.
@@ -183,7 +197,7 @@ func (sp *Space) renewActivities() {
 		}
 		for _, name := range d.DraftNames() {
 			// A program that has yet to make its file may be about to ask again.
-			if f := d.File(name); sp.store.Posix && !f.IsGone() {
+			if f := d.File(name); !f.IsGone() {
 				renewed[name] = true
 				f.announce()
 			}

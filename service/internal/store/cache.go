@@ -267,30 +267,69 @@ func (c *cache) remove(v victim) int64 {
 	return r.Size
 }
 
+// room is what a file that is arriving takes of the service's capacity and a program's own.
+type room struct {
+	cache *cache
+	own   *budget
+	size  int64
+}
+
+func (f File) newRoom(capacity int64) room {
+	c := &f.Dir.store.cache
+	return room{cache: c, own: c.useBudget(capacity)}
+}
+
+func (r *room) budgets(yield func(*budget) bool) {
+	for _, b := range [...]*budget{r.own, &r.cache.whole} {
+		if b != nil && b.capacity > 0 && !yield(b) {
+			return
+		}
+	}
+}
+
+// grow evicts to make room for more bytes.
+func (r *room) grow(more int64) error {
+	for b := range r.budgets {
+		if r.size+more > b.capacity {
+			return failure.New(unix.ENOSPC, "its %d bytes exceed the capacity of %d: raise --capacity or DYAD_CACHE_CAPACITY, or read it in ranges",
+				r.size+more, b.capacity)
+		}
+	}
+	r.size += more
+	for b := range r.budgets {
+		r.cache.reserve(b, more)
+	}
+	return nil
+}
+
+// release does nothing the second time, or to the zero room.
+func (r *room) release() {
+	if r.cache == nil {
+		return
+	}
+	for b := range r.budgets {
+		r.cache.reserve(b, -r.size)
+	}
+	if r.own != nil {
+		r.cache.doneWith(r.own)
+	}
+	*r = room{}
+}
+
 // WithRoom runs bring, which puts size bytes under the name, within the
 // service's capacity and a program's own. If the disk fills, it evicts and tries again.
 func (f File) WithRoom(size, capacity int64, bring func() error) error {
-	c := &f.Dir.store.cache
-	own := c.useBudget(capacity)
-	if own != nil {
-		defer c.doneWith(own)
-	}
-	for _, b := range [...]*budget{own, &c.whole} {
-		if b == nil || b.capacity == 0 {
-			continue
-		}
-		if size > b.capacity {
-			return failure.New(unix.ENOSPC, "its %d bytes exceed the capacity of %d: raise --capacity or DYAD_CACHE_CAPACITY, or read it in ranges", size, b.capacity)
-		}
-		c.reserve(b, size)
-		defer c.reserve(b, -size)
+	r := f.newRoom(capacity)
+	defer r.release()
+	if err := r.grow(size); err != nil {
+		return err
 	}
 	err := bring()
-	for (errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT)) && c.freeDisk(f.Dir, size) {
+	for (errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT)) && r.cache.freeDisk(f.Dir, size) {
 		err = bring()
 	}
-	if err == nil && own != nil {
-		c.charge(f, own)
+	if err == nil && r.own != nil {
+		r.cache.charge(f, r.own)
 	}
 	return err
 }

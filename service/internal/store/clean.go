@@ -13,7 +13,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dyad/internal/checksum"
 	"dyad/internal/disk"
 	"dyad/internal/failure"
 	"dyad/internal/ledger"
@@ -202,8 +201,8 @@ func (f File) isUnchanged(ctx context.Context, r ledger.Record, seen disk.Stamp)
 		return false
 	}
 	defer unix.Close(fd)
-	sum, err := checksum.File(ctx, fd, seen.Size, func() {})
-	return err == nil && sum == r.Sum
+	same, _ := f.Dir.store.hasSum(ctx, fd, seen.Size, r.Sum, nil)
+	return same
 }
 
 func (c *cleaner) cleanSubdir(f File) {

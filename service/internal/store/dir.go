@@ -19,6 +19,9 @@ type Dir struct {
 	usage
 	Root  string
 	Space *Space
+	// UsedByPath says that programs have been told that a file is here, and then
+	// open it unseen. They would not ask again if it was missing for a moment.
+	UsedByPath atomic.Bool
 
 	store *Store
 	table *ledger.Table
@@ -44,6 +47,7 @@ type Dir struct {
 	unlocked sync.Cond
 	drafts   map[string]Draft
 	edits    map[string]*edit
+	early    map[string]*Early
 	// begun holds the version of the Begin entry of each draft that has one.
 	begun map[string]uint64
 	// modified holds the originals that something other than DYAD has changed.
@@ -64,7 +68,7 @@ var nameLocks = sync.Pool{New: func() any { return new(nameLock) }}
 func newDir(sp *Space, root string, copies *copyList) *Dir {
 	d := &Dir{Root: root, Space: sp, store: sp.store, table: sp.store.ledger.Table(sp.Namespace, root), copies: copies,
 		shown: map[string]mirror.Activity{}, locks: map[string]*nameLock{}, drafts: map[string]Draft{}, edits: map[string]*edit{},
-		begun: map[string]uint64{}, modified: map[string]modification{}, rechecking: map[string]struct{}{}, orphans: copies.leftovers()}
+		early: map[string]*Early{}, begun: map[string]uint64{}, modified: map[string]modification{}, rechecking: map[string]struct{}{}, orphans: copies.leftovers()}
 	d.unlocked.L = &d.mu
 	return d
 }

@@ -19,6 +19,8 @@ type Draft interface {
 	Reason() string
 	// IsUnreadable reports whether the file is complete, and waits for a chmod.
 	IsUnreadable() bool
+	// Growth says how it is being written.
+	Growth() Growth
 	// WrittenBy reports whether a reader would be waiting for itself.
 	WrittenBy(Reader) bool
 	// Removed ends the draft, whose file has gone.

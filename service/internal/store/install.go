@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dyad/internal/checksum"
 	"dyad/internal/disk"
 	"dyad/internal/failure"
 	"dyad/internal/ledger"
@@ -274,11 +273,11 @@ func (f File) IsIdentical(ctx context.Context, seen disk.Stamp, e mirror.Entry) 
 	}
 	var progress request.Progress
 	defer request.Follow(ctx, &progress)()
-	sum, err := checksum.File(ctx, fd, stamp.Size, progress.Mark)
+	same, _ := f.Dir.store.hasSum(ctx, fd, stamp.Size, e.Sum, &progress)
 	if ctx.Err() != nil {
 		return false, failure.Interrupted(ctx, "reading the local file makes no progress")
 	}
-	return err == nil && sum == e.Sum, nil
+	return same, nil
 }
 
 // RecordIdentical notes that the user's own file is a published version.

@@ -177,6 +177,17 @@ func (sp *Space) LeaseListing(ctx context.Context, dir string) (time.Duration, e
 	return leaseTime, nil
 }
 
+// ListingLeft returns for how long LeaseListing still holds for a directory.
+func (sp *Space) ListingLeft(dir string) time.Duration {
+	x := &sp.leases
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if until, leased := x.listedUntil[dir]; leased {
+		return until - proc.Uptime()
+	}
+	return 0
+}
+
 // endListing returns the Uptime until which programs answer from a listing.
 func (x *logLeases) endListing(dir string) time.Duration {
 	x.mu.Lock()

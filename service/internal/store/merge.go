@@ -140,9 +140,10 @@ func (s *Store) mergeInto(ctx context.Context, x *edit, t *Transfer, r ledger.Re
 		return err
 	}
 	defer unix.Close(fd)
+	old := outdated{stamp: stamp}
 	if from.Summed {
 		// O_APPEND does not keep a program from truncating or mapping the file.
-		if sum, err := checksum.File(ctx, fd, from.Size, verdict.progress.Mark); err != nil || sum != from.Sum {
+		if old.list, err = s.Reader(fd, &verdict.progress).List(ctx, from.Size); err != nil || !old.list.HasSum(from.Sum) {
 			return errors.Join(err, unix.ESTALE)
 		}
 	}
@@ -154,15 +155,20 @@ func (s *Store) mergeInto(ctx context.Context, x *edit, t *Transfer, r ledger.Re
 		return err
 	}
 	defer stage.Close()
+	var list checksum.List
 	if newest.Version != 0 {
-		target := stage.Target()
-		target.Progress = &verdict.progress
-		if err := s.Peers.Fetch(ctx, t.Dir.Space, newest, target); err != nil {
+		file := s.Peers.Fetch(t.Dir.Space, newest, &verdict.progress)
+		t.Relay(file)
+		if list, err = file.Sums(ctx); err != nil {
 			return err
+		} else if err := stage.fill(ctx, file, list, old); err != nil {
+			return err
+		} else if newest.Flags&mirror.Summed == 0 {
+			list = checksum.List{}
 		}
 	}
 	merged := ledger.Record{State: ledger.Original}
-	if merged.Sum, err = stage.extend(ctx, fd, from.Size, stamp.Size, &verdict.progress); err != nil {
+	if merged.Sum, err = stage.extend(ctx, list, fd, from.Size, stamp.Size, &verdict.progress); err != nil {
 		return err
 	}
 	if !s.NoChecksum {
@@ -179,14 +185,8 @@ func (s *Store) mergeInto(ctx context.Context, x *edit, t *Transfer, r ledger.Re
 	return l.proposeMerged(x, stage, merged, max(stamp.Mtime, newest.Mtime+1))
 }
 
-// extend adds a range of a file to the version that has arrived, and returns the checksum of the whole.
-func (s *Stage) extend(ctx context.Context, fd int, from, to int64, progress *request.Progress) (uint64, error) {
-	if s.note.Arrived = 0; s.noted {
-		// It is no longer a part of that version, to be resumed.
-		if err := s.keepNote(); err != nil {
-			return 0, err
-		}
-	}
+// extend adds a range of a file to the version that has arrived, with its list, and returns the checksum of the whole.
+func (s *Stage) extend(ctx context.Context, list checksum.List, fd int, from, to int64, progress *request.Progress) (uint64, error) {
 	buffer, size := make([]byte, min(to-from, checksum.Block)), s.Entry.Size
 	for from < to {
 		piece := buffer[:min(int64(len(buffer)), to-from)]
@@ -198,7 +198,11 @@ func (s *Stage) extend(ctx context.Context, fd int, from, to int64, progress *re
 		from, size = from+int64(len(piece)), size+int64(len(piece))
 		progress.Mark()
 	}
-	return checksum.File(ctx, s.file.FD, size, progress.Mark)
+	list, err := s.transfer.Dir.store.Reader(s.file.FD, progress).Extend(ctx, list, size)
+	if err != nil {
+		return 0, err
+	}
+	return s.Complete(list)
 }
 
 func (l Locked) proposeMerged(x *edit, stage *Stage, r ledger.Record, mtime int64) error {

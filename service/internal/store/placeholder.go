@@ -109,6 +109,7 @@ func (f File) Placeholder(e mirror.Entry) (Placeholder, error) {
 
 func (l Locked) placeholder(item mirror.Item) (Placeholder, error) {
 	if t := l.Transfer(); t != nil && t.stage != nil && looksLike(t.stage.Entry.Item, item) {
+		t.stage.inodeIsKnown = true
 		// The file being filled does not have its size and time yet.
 		filling, err := disk.Fstat(t.stage.file.FD)
 		if err != nil {

@@ -31,6 +31,8 @@ type Content struct {
 	Flush bool
 	// Rewritten makes this node the owner even if the bytes are those of its copy.
 	Rewritten bool
+	// Appended is the version that the file has only been added to since, if any.
+	Appended ledger.Record
 
 	began  time.Time
 	sum    uint64
@@ -64,7 +66,7 @@ func (s *Store) Prepare(ctx context.Context, c *Content, progress *request.Progr
 	if c.summed || s.NoChecksum {
 		return nil
 	}
-	sum, err := checksum.File(ctx, c.FD, c.Stamp.Size, progress.Mark)
+	list, err := s.listContent(ctx, c, progress)
 	switch now, _ := disk.Fstat(c.FD); {
 	case now != c.Stamp:
 		return failure.ErrOutdated
@@ -73,8 +75,20 @@ func (s *Store) Prepare(ctx context.Context, c *Content, progress *request.Progr
 	case err != nil:
 		return failure.Disk("read it to publish it", err)
 	}
-	c.sum, c.summed = sum, true
+	c.sum, c.summed = list.Sum(), true
+	s.keepSums(c.sum, list)
 	return nil
+}
+
+func (s *Store) listContent(ctx context.Context, c *Content, progress *request.Progress) (checksum.List, error) {
+	reader := s.Reader(c.FD, progress)
+	known, ok := s.sumsOfRecord(c.Appended)
+	if !ok || c.Appended.Inode != c.Stamp.Inode || c.Appended.Flags&ledger.Edited != 0 {
+		return reader.List(ctx, c.Stamp.Size)
+	}
+	// A program without DYAD may have changed what is not read.
+	c.Unverified = true
+	return reader.Extend(ctx, known, c.Stamp.Size)
 }
 
 // Publish makes a file that has been prepared the name's newest version, unless

@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dyad/internal/checksum"
 	"dyad/internal/disk"
 	"dyad/internal/failure"
 	"dyad/internal/ledger"
@@ -83,11 +82,10 @@ func (f File) Recheck(ctx context.Context) {
 		// An equal sum could mean a write that has yet to move its bytes.
 		stamp = disk.Stamp{}
 	} else if r.Flags&ledger.Summed != 0 && stamp.Size == r.Size {
-		sum, err := checksum.File(ctx, fd, stamp.Size, func() {})
-		if err != nil {
+		var err error
+		if same, err = d.store.hasSum(ctx, fd, stamp.Size, r.Sum, nil); err != nil {
 			return
 		}
-		same = sum == r.Sum
 	}
 
 	l := f.Lock()

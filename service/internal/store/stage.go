@@ -19,9 +19,8 @@ import (
 
 const (
 	// resumableFrom is the size from which a fetch outlives the service.
-	resumableFrom   = 64 << 20
-	checkpointEvery = 16 << 20
-	stagePrefix     = "stage\x00"
+	resumableFrom = 64 << 20
+	stagePrefix   = "stage\x00"
 )
 
 // Stage is the file into which a version arrives, before it has its name.
@@ -31,10 +30,11 @@ type Stage struct {
 
 	file     *disk.Stage
 	transfer *Transfer
-	// resumed is how much an earlier run of the service had fetched.
-	resumed    int64
-	resumedSum uint64
-	closed     bool
+	// have is what came early, or what an earlier run of the service had fetched.
+	have   checksum.List
+	closed bool
+	// inodeIsKnown says that a stat has described the file. The name's lock guards it.
+	inodeIsKnown bool
 	// reshaped is the Dir's count when the file was made.
 	reshaped uint64
 
@@ -46,7 +46,8 @@ type Stage struct {
 // stageNote is what the ledger keeps of a file under a temporary name.
 type stageNote struct {
 	Version uint64 `json:"version"`
-	Arrived int64  `json:"arrived"`
+	// Arrived is not zero once the file has something to resume from.
+	Arrived int64 `json:"arrived"`
 	// Record is set once the file is complete and about to replace another.
 	Record *ledger.Record `json:"record,omitempty"`
 }
@@ -68,7 +69,7 @@ func (t *Transfer) Stage(ctx context.Context, e mirror.Entry) (*Stage, error) {
 		return nil, failure.Disk("store it", err)
 	}
 	s := &Stage{Entry: e, file: file, transfer: t, note: stageNote{Version: e.Version}, reshaped: reshaped}
-	earlier, resumes := s.reopen()
+	resumes := s.reopen()
 	if !resumes {
 		err = s.create()
 	}
@@ -85,11 +86,24 @@ func (t *Transfer) Stage(ctx context.Context, e mirror.Entry) (*Stage, error) {
 	}
 	if resumes {
 		defer request.Follow(ctx, &t.Progress)()
-		if sum, err := checksum.File(ctx, file.FD, earlier.Arrived, t.Progress.Mark); err == nil && earlier.Arrived%checksum.Block == 0 {
-			s.resumed, s.resumedSum, s.note = earlier.Arrived, sum, earlier
+		if err := s.resume(ctx); err != nil {
+			s.Close()
+			return nil, failure.Disk("store it", err)
 		}
 	}
 	return s, nil
+}
+
+// resume finds out what the file holds. Without sums to compare that with, it starts over.
+func (s *Stage) resume(ctx context.Context) error {
+	stamp, err := disk.Fstat(s.file.FD)
+	if err == nil && s.Entry.Flags&mirror.Summed != 0 {
+		if have, err := s.transfer.Dir.store.Reader(s.file.FD, &s.transfer.Progress).List(ctx, stamp.Size); err == nil {
+			s.have, s.note.Arrived = have, have.Size
+			return nil
+		}
+	}
+	return unix.Ftruncate(s.file.FD, 0)
 }
 
 // newStage makes the directories above the name, if they are missing.
@@ -109,18 +123,23 @@ func (s *Stage) lostItsDir() bool {
 }
 
 // reopen opens what an earlier run of the service had fetched, if anything.
-func (s *Stage) reopen() (note stageNote, ok bool) {
+func (s *Stage) reopen() bool {
 	if s.Entry.Size < resumableFrom {
-		return note, false
+		return false
 	}
-	note, ok = parseStageNote(s.transfer.Dir.store.ledger.Note(s.transfer.stageKey()))
+	note, ok := parseStageNote(s.transfer.Dir.store.ledger.Note(s.transfer.stageKey()))
 	s.noted = ok && note.Version == s.Entry.Version && note.Arrived > 0 && s.file.Reopen() == nil
-	return note, s.noted
+	return s.noted
 }
 
 func (s *Stage) create() (err error) {
 	t := s.transfer
-	if s.file.FD = t.Dir.store.placeholders.take(t.File, s.Entry.Item); s.file.FD < 0 {
+	s.file.FD = t.Dir.store.placeholders.take(t.File, s.Entry.Item)
+	switch s.inodeIsKnown = s.file.FD >= 0; {
+	case s.inodeIsKnown:
+	case t.early >= 0:
+		s.file.FD, s.have, t.early = t.early, t.have, -1
+	default:
 		err = s.file.Create(s.Entry.Mode)
 	}
 	switch {
@@ -149,29 +168,36 @@ func (s *Stage) keepNote() error {
 	return s.transfer.Dir.store.ledger.SetNote(s.transfer.stageKey(), string(text))
 }
 
-// Target lets a fetch fill the file.
-func (s *Stage) Target() fetch.Target {
-	t := s.transfer
-	return fetch.Target{FD: s.file.FD, Have: s.resumed, Sum: s.resumedSum, Progress: &t.Progress,
-		OnArrival: s.arrived, OnRelay: func(d *fetch.Download) { t.setDownload(d, s.file.FD) }}
-}
-
-func (s *Stage) arrived(bytes, prefix int64) {
+func (s *Stage) arrived(bytes int64) {
 	s.transfer.Arrived.Add(bytes)
 	if s.Entry.Size < resumableFrom {
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if prefix >= s.note.Arrived+checkpointEvery && prefix < s.Entry.Size {
-		s.note.Arrived = prefix
+	if s.note.Arrived == 0 {
+		s.note.Arrived = bytes
 		_ = s.keepNote()
 	}
 }
 
-// WriteAt fills a part of the file.
+// Complete gives a file that WriteAt has filled its size, and returns the checksum of its list.
+func (s *Stage) Complete(list checksum.List) (uint64, error) {
+	if err := unix.Ftruncate(s.file.FD, list.Size); err != nil {
+		return 0, failure.Disk("store it", err)
+	}
+	sum := list.Sum()
+	s.transfer.Dir.store.keepSums(sum, list)
+	return sum, nil
+}
+
+// WriteAt fills a part of the file. A large one gets holes for zeros.
 func (s *Stage) WriteAt(p []byte, offset int64) error {
-	if err := disk.WriteAt(s.file.FD, p, offset); err != nil {
+	write := disk.WriteSparse
+	if s.Entry.Size <= fetch.SmallFile {
+		write = disk.WriteAt
+	}
+	if err := write(s.file.FD, p, offset); err != nil {
 		return failure.Disk("store it", err)
 	}
 	s.transfer.Arrived.Add(int64(len(p)))

@@ -7,7 +7,7 @@
 //
 // Locks are taken in this order:
 //
-//  1. cache.evicting
+//  1. Early.mu, then cache.evicting
 //  2. the locks of names; of two, first the one whose path sorts first. A rename
 //     takes those of two whole trees at once.
 //  3. Dir.making
@@ -33,6 +33,7 @@ import (
 	"dyad/internal/failure"
 	"dyad/internal/ledger"
 	"dyad/internal/mirror"
+	"dyad/internal/request"
 	"dyad/service/internal/background"
 	"dyad/service/internal/metrics"
 )
@@ -65,8 +66,8 @@ type Peers interface {
 	// CatchUp returns once a node has read the catalog, and if asked to, ended its leases.
 	// down says that its service is not running.
 	CatchUp(ctx context.Context, node, namespace string, endLeases bool) (down bool, err error)
-	// Fetch gets a version, even while its owner appends to the file.
-	Fetch(ctx context.Context, sp *Space, e mirror.Entry, to fetch.Target) error
+	// Fetch prepares to get a version, even while its owner appends to the file.
+	Fetch(sp *Space, e mirror.Entry, progress *request.Progress) *fetch.File
 }
 
 // Store is what a node has of the group's files.
@@ -86,6 +87,7 @@ type Store struct {
 	cache        cache
 	placeholders placeholders
 	marks        marks
+	lists        lists
 	// granted are this node's leases to others, and held theirs to it.
 	granted, held leases
 	maxSpaces     int
@@ -105,6 +107,7 @@ func Open(config Config) (*Store, error) {
 	}
 	s := &Store{Config: config, ledger: l, startedAt: time.Now(), spaces: map[string]*Space{}, maxSpaces: maxSpaces}
 	s.cache.init(s)
+	s.lists.init()
 	s.continueCounters()
 	return s, nil
 }

@@ -1,17 +1,21 @@
 package store
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/rs/zerolog"
+	"github.com/zeebo/xxh3"
 	"golang.org/x/sys/unix"
 
 	"dyad/catalog/embedded"
 	"dyad/dtl"
 	"dyad/dtl/tcp"
+	"dyad/internal/checksum"
 	"dyad/internal/disk"
 	"dyad/internal/ledger"
 	"dyad/internal/mirror"
@@ -138,15 +142,16 @@ func TestAPartialFetchOutlivesTheService(t *testing.T) {
 	}
 	s, stop := openIn(t, dir)
 	first := stage(s)
-	must(t, first.WriteAt(make([]byte, checkpointEvery), 0))
-	first.Target().OnArrival(0, checkpointEvery)
+	block := bytes.Repeat([]byte{7}, checksum.Block)
+	must(t, first.WriteAt(block, 3*checksum.Block))
+	first.arrived(checksum.Block)
 	stop()
 	s, stop = openIn(t, dir)
 	defer stop()
 	second := stage(s)
 	defer second.Close()
-	if have := second.Target().Have; have != checkpointEvery {
-		t.Errorf("the fetch resumes at %d", have)
+	if want := []checksum.BlockSum{{Index: 3, Hash: xxh3.Hash(block)}}; !slices.Equal(second.have.Blocks, want) {
+		t.Errorf("the fetch resumes with %v", second.have)
 	}
 }
 

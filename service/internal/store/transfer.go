@@ -1,16 +1,13 @@
 package store
 
 import (
-	"context"
 	"slices"
-	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"dyad/client/fetch"
-	"dyad/internal/disk"
+	"dyad/internal/checksum"
 	"dyad/internal/request"
 )
 
@@ -20,6 +17,8 @@ type Transfer struct {
 	File
 	Version  uint64
 	Progress request.Progress
+	// Wanted is marked while other calls or nodes wait for it.
+	Wanted request.Progress
 	// Arrived counts its bytes so far.
 	Arrived atomic.Int64
 
@@ -27,11 +26,11 @@ type Transfer struct {
 	err  error
 	// stage is the file being filled, under the name's lock.
 	stage *Stage
-
-	mu sync.Mutex
-	// download, which writes to fd, is set while other nodes may read from it.
-	download *fetch.Download
-	fd       int
+	// early is the file with the blocks that have come early, until a Stage takes it, or -1.
+	early int
+	have  checksum.List
+	// relayed is the fetch, which other nodes may read from.
+	relayed atomic.Pointer[fetch.File]
 }
 
 // BeginTransfer returns the name's Transfer, and whether the caller has just
@@ -43,7 +42,7 @@ func (f File) BeginTransfer(version uint64) (t *Transfer, begun bool) {
 	if t = f.transferIn(sp.transfers[f.Name]); t != nil {
 		return t, false
 	}
-	t = &Transfer{File: f, Version: version, done: make(chan struct{})}
+	t = &Transfer{File: f, Version: version, done: make(chan struct{}), early: -1}
 	sp.transfers[f.Name] = append(sp.transfers[f.Name], t)
 	return t, true
 }
@@ -79,6 +78,9 @@ func (sp *Space) TransferOf(name string, version uint64) *Transfer {
 
 // End ends the Transfer. err is for the calls that wait for it.
 func (t *Transfer) End(err error) {
+	if t.early >= 0 {
+		unix.Close(t.early)
+	}
 	sp := t.Dir.Space
 	sp.mu.Lock()
 	defer sp.mu.Unlock()
@@ -97,32 +99,15 @@ func (t *Transfer) Done() <-chan struct{} { return t.done }
 // Err returns, once Done is closed, what End was given.
 func (t *Transfer) Err() error { return t.err }
 
-func (t *Transfer) setDownload(download *fetch.Download, fd int) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.download, t.fd = download, fd
-}
+// Relay lets other nodes read from a fetch.
+func (t *Transfer) Relay(f *fetch.File) { t.relayed.Store(f) }
 
-// OpenArrived waits a while for the bytes at offset. It returns a descriptor of
-// the partial file, and how many bytes from its start are there; or else -1.
-func (t *Transfer) OpenArrived(ctx context.Context, offset int64, patience time.Duration) (fd int, arrived int64) {
-	t.mu.Lock()
-	download, fd, err := t.download, -1, error(unix.EAGAIN)
-	if download != nil {
-		// A writable descriptor would keep the finished copy from being run.
-		fd, err = disk.ReopenToRead(t.fd)
+// Relayed returns what Relay was given, or nil.
+func (t *Transfer) Relayed() *fetch.File { return t.relayed.Load() }
+
+// TakeEarly has the next Stage start from the blocks that have come early, if any.
+func (t *Transfer) TakeEarly() {
+	if e := t.Early(); e != nil {
+		t.early, t.have = e.take()
 	}
-	t.mu.Unlock()
-	if err != nil {
-		select {
-		case <-t.done:
-		case <-time.After(patience):
-		}
-		return -1, 0
-	}
-	if arrived = download.Await(ctx, offset, patience); arrived <= offset {
-		unix.Close(fd)
-		return -1, 0
-	}
-	return fd, arrived
 }

@@ -37,6 +37,9 @@ func (t *tracked) apply(l store.Locked, event draft.Event) outcome {
 	x.closeFile()
 	if t.Reason() != "" && reason == "" {
 		t.failedAt = time.Now()
+		if t.Growth().Failure != "" {
+			t.growth.Attempt++
+		}
 		t.writers.store.Log.Warn().Str("path", l.Path).Msg("not published: " + t.Reason())
 	}
 	t.writers.follow(t)
@@ -99,6 +102,9 @@ func (t *tracked) stopTimer() {
 
 func (x *execution) end() {
 	x.tracked.stopTimer()
+	if x.tracked.advertising != nil {
+		x.tracked.advertising.Stop()
+	}
 	x.fail(x.tracked.noteDetails(x.l.File, draft.Details{}))
 	if find(x.l) == x.tracked {
 		x.l.SetDraft(nil)
@@ -163,6 +169,9 @@ func (x *execution) publish(mustSum bool) draft.Event {
 	x.content.Flush, x.content.Rewritten = t.fsync, t.CountsAsChanged()
 	if !mustSum {
 		x.content.Reuse(t.earlier)
+	}
+	if t.growth.Appends {
+		x.content.Appended = x.l.Record()
 	}
 	if s.IsQuick(&x.content) {
 		return publishPrepared(x.l, &x.content, s.Prepare(context.Background(), &x.content, &t.progress))

@@ -37,6 +37,10 @@ type tracked struct {
 
 	openings []opening
 
+	growth store.Growth
+	// advertising runs until the draft has lasted long enough to tell other nodes of it.
+	advertising *time.Timer
+
 	watched []int
 	tasks   []*task
 	timer   *time.Timer
@@ -108,6 +112,8 @@ func (t *tracked) rename(from, to store.Locked) {
 	t.formerly = from.File
 	t.file.Store(&to.File)
 	to.SetDraft(t)
+	t.growth.Appends = false
+	t.advertiseLater()
 }
 
 // Reason implements store.Draft.

@@ -104,6 +104,7 @@ func (w *Writers) Opened(ctx context.Context, f store.File, p Program, how draft
 	}
 	t.fsync = t.fsync || p.Fsync
 	t.earlier, event.Task = ledger.Record{}, w.joinTask(t, p)
+	t.noteOpen(l, how, intent, joins)
 	var err error
 	if !how.Inherited || !joins {
 		t.refusal, err = "", l.Edit(intent, joins)

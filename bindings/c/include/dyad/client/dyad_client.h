@@ -63,6 +63,17 @@ DYAD_DLL_EXPORTED dyad_rc_t dyad_read_range(dyad_ctx_t *ctx, const char *fname, 
                                             int64_t offset, void *buffer, size_t length,
                                             size_t *count);
 
+/* Waits until a file is published or a writer has begun it, and sets *fd to a
+ * descriptor that reads like a pipe, which the caller closes. It ends when the file
+ * is published or, with until_sealed, goes on through later appends until its
+ * directory is sealed. If the writer fails, or changes bytes that were delivered,
+ * a read fails with ECONNRESET, once. */
+DYAD_DLL_EXPORTED dyad_rc_t dyad_follow(dyad_ctx_t *ctx, const char *fname, bool until_sealed, int *fd);
+
+/* read on such a descriptor, but a failure has its own errno and says why. *count is 0 at the end. */
+DYAD_DLL_EXPORTED dyad_rc_t dyad_follow_read(dyad_ctx_t *ctx, int fd, void *buffer, size_t length,
+                                             size_t *count);
+
 /* Fetches those of the files that exist, in the background unless should_wait. */
 DYAD_DLL_EXPORTED dyad_rc_t dyad_prefetch(dyad_ctx_t *ctx, const char *const *fnames, size_t count,
                                           bool should_wait);

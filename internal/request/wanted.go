@@ -1,0 +1,41 @@
+package request
+
+import (
+	"context"
+	"time"
+)
+
+const (
+	// Linger is how long work goes on unwanted. A program that a signal has
+	// interrupted mostly asks again at once.
+	Linger = time.Second
+	// AskEvery is how often WhileWanted asks.
+	AskEvery = Linger / 4
+)
+
+// WhileWanted returns a context that ends, for a cause, once wanted has been false
+// for about Linger. That is called from another goroutine, but not after stop.
+func WhileWanted(parent context.Context, wanted func() bool, cause error) (ctx context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(parent)
+	done := make(chan struct{})
+	// Most work ends before the first question, and needs no goroutine.
+	timer := time.AfterFunc(AskEvery, func() {
+		defer close(done)
+		for last := time.Now(); time.Since(last) < Linger; {
+			if wanted() {
+				last = time.Now()
+			}
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(AskEvery):
+			}
+		}
+		cancel(cause)
+	})
+	return ctx, func() {
+		if cancel(nil); !timer.Stop() {
+			<-done
+		}
+	}
+}
