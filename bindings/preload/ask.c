@@ -45,7 +45,7 @@ int prepare_name(struct answer *answer, int dirfd, const char *path, bool *publi
 
 NOINLINE static int bring_managed(int dirfd, const char *path, bool follow, uint32_t flags) {
     struct answer answer;
-    return ask(&answer, DYAD_OP_OPEN, DYAD_FLAG_READ | flags, dirfd, path, follow);
+    return ask(&answer, DYAD_OP_OPEN, DYAD_FLAG_READ | DYAD_FLAG_UNSEEN | flags, dirfd, path, follow);
 }
 
 int bring(int dirfd, const char *path, bool follow, uint32_t flags) {

@@ -70,6 +70,7 @@ enum dyad_request_flag {
     DYAD_FLAG_TAKES_STREAM = 131072,
     DYAD_FLAG_GUARDED = 262144,
     DYAD_FLAG_REWRITES = 524288,
+    DYAD_FLAG_UNSEEN = 1048576,
 };
 
 enum dyad_reply_kind {

@@ -26,16 +26,26 @@ func peek(r *round) float64 {
 }
 
 // latency is its own raw counterpart: without DYAD, the writer sends each file.
-func latency(r *round) float64 {
+func latency(r *round) float64 { return writeAndRead(r, "latency", r.size) }
+
+// rawLines is the hand-off of a small file, since a line has no raw counterpart of its own.
+func rawLines(r *round) float64 { return writeAndRead(r, "latency", 4*kib) }
+
+func grow(way string) func(*round) float64 {
+	return func(r *round) float64 { return writeAndRead(r, "grow", r.size, way) }
+}
+
+// writeAndRead runs the two sides of a program that talk to each other.
+func writeAndRead(r *round, program string, size int64, first ...any) float64 {
 	host, carrier := r.group.nodes[0].host, "raw"
 	if r.managed {
 		carrier = "dyad"
 	}
-	writer := r.start(r.ordinary(0, "latency", "write", host, r.writeRate, r.path(0), r.count, r.size, carrier))
+	writer := r.start(r.ordinary(0, program, append(first, "write", host, r.writeRate, r.path(0), r.count, size, carrier)...))
 	if writer == nil {
 		return 0
 	}
-	return r.raceWith([]*process{writer}, r.ordinary(1, "latency", "read", host, writer.greeting, r.path(1), r.count, r.size, carrier))
+	return r.raceWith([]*process{writer}, r.ordinary(1, program, append(first, "read", host, writer.greeting, r.path(1), r.count, size, carrier)...))
 }
 
 // readOrigin keeps the origin on the reader's node, since Dir need not be shared.

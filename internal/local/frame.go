@@ -100,6 +100,7 @@ const (
 	TakesStream
 	Guarded
 	Rewrites
+	Unseen
 )
 
 // Has reports whether any of the given flags is set.

@@ -1,6 +1,6 @@
 # The programs that "dyad bench" times.
 BENCH := $(BUILD)/libexec/dyad/bench
-OUTPUTS += $(BENCH)-files $(BENCH)-wire $(BENCH)-ranges $(BENCH)-visit $(BENCH)-latency
+OUTPUTS += $(BENCH)-files $(BENCH)-wire $(BENCH)-ranges $(BENCH)-visit $(BENCH)-latency $(BENCH)-grow
 
 $(BENCH)-%: internal/bench/programs/%.c $(wildcard internal/bench/programs/*.h)
 	@mkdir -p $(@D)

@@ -73,7 +73,9 @@ func (c *Caller) openFound(ctx context.Context, t target, flags local.Flags, f *
 	case f.Presence == store.Special, f.Obstructed, f.Stamp.Exists() && creates && flags.Has(local.Exclusive):
 		return 0, nil
 	}
-	c.readAhead(ctx, t, f)
+	if c.readAhead(ctx, t, f); flags.Has(local.Unseen) {
+		t.UseByPath(f.entry)
+	}
 	if !flags.Has(local.Write|local.Truncate) || flags.Has(local.Directory) {
 		return f.outcome(), nil
 	}

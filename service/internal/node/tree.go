@@ -109,10 +109,10 @@ func (c *Caller) Fetch(ctx context.Context, path string, flags local.Flags, repo
 	if err != nil {
 		return err
 	}
-	t.Dir.UsedByPath.Store(true)
 	q := query{need: needBytes, waits: t.waits(roleBoth, flags)}
 	if !flags.Has(local.Tree) {
-		_, _, err := c.bring(ctx, t, q)
+		t, f, err := c.bring(ctx, t, q)
+		t.UseByPath(f.entry)
 		return err
 	}
 	// A rename's source is not followed; a user's argument is.
@@ -127,6 +127,7 @@ func (c *Caller) Fetch(ctx context.Context, path string, flags local.Flags, repo
 	if err != nil || f.absent {
 		return cmp.Or(err, failure.ErrAbsent)
 	}
+	t.UseByPath(f.entry)
 	files := []treeFile{{"", f.entry.Size}}
 	switch stamp, _ := disk.Lstat(t.Path); {
 	case f.remote:
@@ -142,6 +143,7 @@ func (c *Caller) Fetch(ctx context.Context, path string, flags local.Flags, repo
 	}
 	return c.workThrough(ctx, t, files, report, func(worker *Caller, file target) error {
 		f, err := worker.resolve(ctx, file, query{need: needBytes, refreshed: true})
+		file.UseByPath(f.entry)
 		if err == nil && f.absent && file.Name == t.Name {
 			return failure.ErrAbsent
 		}

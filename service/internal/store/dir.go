@@ -19,9 +19,6 @@ type Dir struct {
 	usage
 	Root  string
 	Space *Space
-	// UsedByPath says that programs have been told that a file is here, and then
-	// open it unseen. They would not ask again if it was missing for a moment.
-	UsedByPath atomic.Bool
 
 	store *Store
 	table *ledger.Table

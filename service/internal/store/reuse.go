@@ -27,6 +27,16 @@ type outdated struct {
 	disposable bool
 }
 
+const maxUsedByPath = 16 << 10
+
+// UseByPath is for a version that will be opened unseen, by something that would not
+// ask again if it was missing for a moment, as it is while it is patched.
+func (f File) UseByPath(e mirror.Entry) {
+	if e.Size > checksum.Block {
+		f.Dir.store.usedByPath.Put(f, true)
+	}
+}
+
 // ReusableSum returns the checksum of an outdated file whose blocks a new version may share, or zero.
 func (l *Local) ReusableSum() uint64 {
 	r := &l.Record
@@ -43,9 +53,7 @@ func (t *Transfer) findOutdated(ctx context.Context, who Reader) outdated {
 		return outdated{}
 	}
 	r := &here.Record
-	// The kernel and the loader open programs and libraries for themselves, and would not ask again.
-	executable := here.Stamp.Permissions()&0o111 != 0
-	old := outdated{stamp: here.Stamp, disposable: r.Version != 0 && r.State != ledger.Identical && !executable && !t.Dir.SharedWithService()}
+	old := outdated{stamp: here.Stamp, disposable: r.Version != 0 && r.State != ledger.Identical && !t.Dir.SharedWithService()}
 	var known bool
 	if old.list, known = s.sumsOfRecord(*r); known && r.Flags&ledger.Unverified == 0 {
 		return old
@@ -94,7 +102,8 @@ func (s *Stage) takeOver(old outdated, worthwhile bool) (changes int, ok bool) {
 	l := s.transfer.Lock()
 	defer l.Unlock()
 	r := l.Record()
-	if !worthwhile || !old.disposable || s.inodeIsKnown || l.Dir.UsedByPath.Load() || l.Draft() != nil || r.Owned() || r.Flags&ledger.Edited != 0 {
+	_, usedByPath := l.Dir.store.usedByPath.Get(l.File)
+	if !worthwhile || !old.disposable || s.inodeIsKnown || usedByPath || l.Draft() != nil || r.Owned() || r.Flags&ledger.Edited != 0 {
 		return -1, false
 	}
 	// After a crash it must be removed, and not resumed.

@@ -36,6 +36,7 @@ import (
 	"dyad/internal/request"
 	"dyad/service/internal/background"
 	"dyad/service/internal/metrics"
+	"dyad/service/internal/recent"
 )
 
 const (
@@ -88,6 +89,8 @@ type Store struct {
 	placeholders placeholders
 	marks        marks
 	lists        lists
+	// usedByPath holds the files that UseByPath was last called for.
+	usedByPath *recent.Cache[File, bool]
 	// granted are this node's leases to others, and held theirs to it.
 	granted, held leases
 	maxSpaces     int
@@ -108,6 +111,7 @@ func Open(config Config) (*Store, error) {
 	s := &Store{Config: config, ledger: l, startedAt: time.Now(), spaces: map[string]*Space{}, maxSpaces: maxSpaces}
 	s.cache.init(s)
 	s.lists.init()
+	s.usedByPath = recent.New[File](maxUsedByPath, recent.One[bool])
 	s.continueCounters()
 	return s, nil
 }

@@ -133,7 +133,7 @@ func TestVersionsGrowAcrossARestartWhateverTheClockSays(t *testing.T) {
 
 func TestAPartialFetchOutlivesTheService(t *testing.T) {
 	dir := tempDir(t)
-	e := mirror.Entry{Name: "f", Item: mirror.Item{Kind: mirror.File, Version: 5, Size: resumableFrom, Mode: 0o600}}
+	e := mirror.Entry{Name: "f", Item: mirror.Item{Kind: mirror.File, Version: 5, Size: resumableFrom, Mode: 0o600, Flags: mirror.Summed}}
 	stage := func(s *Store) *Stage {
 		transfer, _ := use(t, s, "test", dir).File("f").BeginTransfer(e.Version)
 		stage, err := transfer.Stage(t.Context(), e)
