@@ -101,6 +101,9 @@ type Config struct {
 	// this machine through a network device.
 	NoSharedMemory bool
 	Direction      Direction
+	// InFlight bounds the bytes that a back end with buffers of its own has under
+	// way in each role. Zero suits the machine's fastest link.
+	InFlight int64
 	// Spin polls for progress instead of sleeping.
 	Spin bool
 	// Timeout is how long a peer may make no progress.

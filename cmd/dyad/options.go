@@ -40,6 +40,7 @@ var options = []option{
 	{flag: "listen", variable: "DYAD_LISTEN", usage: "the `INTERFACE`, address or network, such as 10.1.0.0/16, at which other nodes reach this one"},
 	{flag: "direction", variable: "DYAD_DIRECTION", choices: "pull push", usage: "who moves the bytes over ucx and margo: `pull` (the consumer) or push (the owner, the default)"},
 	{flag: "progress", variable: "DYAD_PROGRESS", choices: "sleep spin", usage: "how ucx and margo wait: `sleep` (the default) or spin"},
+	{flag: "in-flight", variable: "DYAD_IN_FLIGHT", usage: "the most `SIZE` that ucx and margo have under way on a rail, from 1M to 1G (default: by the link's speed)"},
 	{flag: "rail", variable: "DYAD_RAIL", usage: "a network `DEVICE` to stripe large files across; repeatable"},
 	{flag: "origin", variable: "DYAD_PATH_ORIGIN", isPath: true, usage: "the `DIR` to read names from that nobody has published"},
 	{flag: "capacity", variable: "DYAD_CACHE_CAPACITY", usage: "the most `SIZE` that copies may take on a node, such as 20G"},
@@ -171,6 +172,14 @@ func parseOptions(env settings.Env) (config service.Config, debug bool, err erro
 	check("DYAD_PROGRESS", func(text string) error {
 		word, err := settings.OneOf("sleep", "spin")(text)
 		config.Transport.Spin = word == "spin"
+		return err
+	})
+	check("DYAD_IN_FLIGHT", func(text string) (err error) {
+		size, err := settings.Size(text)
+		if err == nil && (size < 1<<20 || size > 1<<30) {
+			return fmt.Errorf("%q is not from 1M to 1G", text)
+		}
+		config.Transport.InFlight = size
 		return err
 	})
 	check("DYAD_LISTEN", func(text string) error {

@@ -66,6 +66,7 @@ func run(t *testing.T, backend dtl.Backend, config dtl.Config, brief bool) {
 		{"FailingDst", s.failingDst},
 		{"StalledDst", s.stalledDst},
 		{"SlowDst", s.slowDst},
+		{"SlowDisk", s.slowDisk},
 		{"SlowHandler", s.slowHandler},
 		{"CloseConsumer", s.closeConsumer},
 		{"CloseOwner", s.closeOwner},
@@ -76,7 +77,7 @@ func run(t *testing.T, backend dtl.Backend, config dtl.Config, brief bool) {
 		{"Idle", s.idle},
 		{"Reopen", s.reopen},
 	} {
-		if !brief || !slices.Contains([]string{"Cancel", "SlowDst", "CloseConsumer", "CloseOwner", "KilledAtFullSpeed", "Flat"}, c.name) {
+		if !brief || !slices.Contains([]string{"Cancel", "SlowDst", "SlowDisk", "CloseConsumer", "CloseOwner", "KilledAtFullSpeed", "Flat"}, c.name) {
 			t.Run(c.name, c.run)
 		}
 	}

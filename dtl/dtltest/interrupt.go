@@ -3,6 +3,7 @@ package dtltest
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -85,6 +86,34 @@ func (s *suite) slowDst(t *testing.T) {
 		return nil
 	})
 	wantError(t, "a slow dst", err, nil)
+}
+
+// slowDisk has more callers than buffers, whose writes each take a while. They
+// must still get large pieces.
+func (s *suite) slowDisk(t *testing.T) {
+	const callers, size = 24, 3 * mib
+	p := s.pair(t, longTimeout)
+	var writes atomic.Int64
+	var results []<-chan error
+	for caller := range int64(callers) {
+		results = append(results, background(func() error {
+			paused := int64(-1)
+			return fetch(p.consumer, p.owner.Addr(), order{Offset: caller, Length: size}, func(written int64) error {
+				if writes.Add(1); written/mib > paused {
+					paused = written / mib
+					time.Sleep(120 * time.Millisecond)
+				}
+				return nil
+			})
+		}))
+	}
+	for _, result := range results {
+		wantError(t, "a slow disk", await(t, "a slow fetch", result), nil)
+	}
+	// Only a back end with buffers of its own chooses the size of its pieces.
+	if s.config.Direction != "" && writes.Load() > callers*8 {
+		t.Errorf("%d MiB came in %d pieces", callers*size/mib, writes.Load())
+	}
 }
 
 func (s *suite) slowHandler(t *testing.T) {

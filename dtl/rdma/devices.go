@@ -3,6 +3,7 @@
 package rdma
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -39,4 +40,28 @@ func slingshotIn(dev, granted string) (devices []string) {
 		}
 	}
 	return devices
+}
+
+// FastestLink returns the rate of the machine's fastest network port in bytes a second, or zero.
+func FastestLink() float64 {
+	const slingshotGigabits = 200
+	gigabits := fastestIn("/sys/class")
+	if len(SlingshotDevices()) > 0 {
+		gigabits = max(gigabits, slingshotGigabits)
+	}
+	return gigabits * 1e9 / 8
+}
+
+func fastestIn(class string) (gigabits float64) {
+	// An RDMA port says "100 Gb/sec (4X EDR)", and an interface that is up its Mb/s.
+	for pattern, unit := range map[string]float64{"/infiniband/*/ports/*/rate": 1, "/net/*/speed": 1e-3} {
+		files, _ := filepath.Glob(class + pattern)
+		for _, file := range files {
+			var rate float64
+			text, _ := os.ReadFile(file)
+			_, _ = fmt.Sscan(string(text), &rate)
+			gigabits = max(gigabits, rate*unit)
+		}
+	}
+	return gigabits
 }

@@ -37,3 +37,12 @@ func TestEverySlingshotDeviceOfTheJob(t *testing.T) {
 		}
 	}
 }
+
+func TestTheFastestLinkIsOfEitherKind(t *testing.T) {
+	links := map[string]string{"net/eth0/speed": "25000\n", "net/lo/speed": "", "net/eth1/speed": "-1\n"}
+	ethernet := fastestIn(tree(t, links))
+	links["infiniband/mlx5_0/ports/1/rate"] = "100 Gb/sec (4X EDR)\n"
+	if both := fastestIn(tree(t, links)); ethernet != 25 || both != 100 {
+		t.Errorf("got %v and %v Gb/s", ethernet, both)
+	}
+}

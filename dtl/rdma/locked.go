@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// What a library locks for one device, with DYAD's 20 MiB of buffers and room
-// to grow. Over Soft-RoCE, UCX 1.13 took 60 MiB and Margo 29.
+// What a library locks for one device, with DYAD's 32 MiB of buffers and room
+// to grow. Over Soft-RoCE, UCX 1.13 took 40 MiB beside those, and Margo 9.
 const (
 	UCXLocks   = 96 << 20
 	MargoLocks = 64 << 20

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"dyad/dtl"
@@ -45,6 +46,9 @@ func (t *transport) Forget(peer string) {
 		}()
 	}
 }
+
+// smallCalls is how many a stream makes in a row for want of a buffer.
+const smallCalls = 8
 
 // download is one Fetch.
 type download struct {
@@ -114,11 +118,12 @@ func (d *download) open(ctx context.Context, request []byte) error {
 
 // receive keeps a window of pieces under way, and writes them in order.
 func (d *download) receive(ctx context.Context) error {
+	window := window{min(firstWindow, d.fetching.size), d.fetching.size}
 	for next := int64(0); next < d.size || len(d.pieces) > 0; {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if next < d.size && len(d.pieces) < window {
+		if next < d.size && len(d.pieces) < window.pieces {
 			buffer, err := d.fetching.take(ctx, len(d.pieces) == 0)
 			if err != nil {
 				return err
@@ -130,6 +135,7 @@ func (d *download) receive(ctx context.Context) error {
 				continue
 			}
 		}
+		window.adapt(d.pieces)
 		p := d.pieces[0]
 		select {
 		case <-p.done:
@@ -161,8 +167,9 @@ func (d *download) deliver(ctx context.Context, p *piece) error {
 	case !errors.Is(p.err, errBusy):
 		return p.err
 	}
-	// One side had no buffer to spare.
-	for at, end := p.at, p.at+int64(p.n); at < end; {
+	// One side had no buffer to spare. It may have one again after a few small calls.
+	at, end := p.at, p.at+int64(p.n)
+	for calls := 0; at < end && calls < smallCalls; calls++ {
 		n := int(end - at)
 		err := d.call(ctx, message{code: opRead, at: at, n: n}, func(answer message) error {
 			if err := succeeded(answer); err != nil {
@@ -178,7 +185,14 @@ func (d *download) deliver(ctx context.Context, p *piece) error {
 			return err
 		}
 	}
-	return nil
+	if at == end {
+		return nil
+	}
+	buffer, err := d.fetching.take(ctx, true)
+	if err == nil {
+		d.pieces = slices.Insert(d.pieces, 0, d.start(at, int(end-at), buffer))
+	}
+	return err
 }
 
 // abandon lets the pieces under way arrive, so that their buffers can be used

@@ -19,6 +19,15 @@ type piece struct {
 	users sync.WaitGroup
 }
 
+func (p *piece) isDone() bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+		return false
+	}
+}
+
 // start moves a piece in the background. It outlives a cancelled Fetch,
 // because only the owner's answer makes the buffer safe to use again.
 func (d *download) start(at int64, n int, buffer Buffer) *piece {

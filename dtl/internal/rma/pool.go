@@ -9,19 +9,19 @@ import (
 
 const (
 	pieceSize = 1 << 20
-	// window is how many pieces of one stream may be under way.
-	window = 4
-	// poolSize bounds the buffers of each role.
-	poolSize = 10
-	// A caller does without a buffer once it has waited for poolWait, or none
-	// has come back for poolStall.
-	poolWait, poolStall = 300 * time.Millisecond, 50 * time.Millisecond
+	// spare buffers, beyond a pool's size, are only for streams that have none.
+	spare = 6
+	// longestStall is how long a disk may hold up every buffer before callers do without.
+	longestStall = time.Second
 )
 
 // pool registers buffers as they are first needed. It hands out the one used
 // last, which is the likeliest to be in the processor's cache.
 type pool struct {
 	register func(size int) (Buffer, error)
+	size     int
+	// A caller does without a buffer once none has come back for stall, or it has waited twice as long.
+	stall time.Duration
 
 	mu      sync.Mutex
 	idle    []Buffer
@@ -31,7 +31,7 @@ type pool struct {
 }
 
 // take returns a buffer, or nil if none is free. If patient, it waits its
-// turn for a short while, unless those who hold the buffers have stalled.
+// turn for a while, unless those who hold the buffers have stalled.
 func (p *pool) take(ctx context.Context, patient bool) (Buffer, error) {
 	buffer, ok := p.place(ctx, patient)
 	if !ok || buffer != nil {
@@ -47,7 +47,7 @@ func (p *pool) take(ctx context.Context, patient bool) (Buffer, error) {
 func (p *pool) place(ctx context.Context, patient bool) (buffer Buffer, ok bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.out < poolSize {
+	if p.out < p.size || patient && p.out < p.size+spare {
 		p.out++
 		p.moved = time.Now()
 		if last := len(p.idle) - 1; last >= 0 {
@@ -55,14 +55,14 @@ func (p *pool) place(ctx context.Context, patient bool) (buffer Buffer, ok bool)
 		}
 		return buffer, true
 	}
-	if !patient || time.Since(p.moved) > poolStall {
+	if !patient || time.Since(p.moved) > p.stall {
 		return nil, false
 	}
 	turn := make(chan Buffer, 1)
 	p.waiters = append(p.waiters, turn)
-	for start := time.Now(); ctx.Err() == nil && time.Since(start) < poolWait && time.Since(p.moved) <= poolStall; {
+	for start := time.Now(); ctx.Err() == nil && time.Since(start) < 2*p.stall && time.Since(p.moved) <= p.stall; {
 		p.mu.Unlock()
-		buffer, err := Await(ctx, poolStall, turn)
+		buffer, err := Await(ctx, p.stall/8, turn)
 		p.mu.Lock()
 		if err == nil {
 			return buffer, true

@@ -3,6 +3,8 @@ package rma
 import (
 	"bytes"
 	"testing"
+
+	"dyad/dtl"
 )
 
 // The whole of this package runs under the suite in dtl/ucx and dtl/margo.
@@ -45,7 +47,7 @@ func (b *countedBuffer) Retire()     { b.retired = true }
 
 func TestPoolIsBoundedAndNeverReusesARetiredBuffer(t *testing.T) {
 	registered := 0
-	p := pool{register: func(int) (Buffer, error) { registered++; return &countedBuffer{}, nil }}
+	p := pool{size: usualPool, register: func(int) (Buffer, error) { registered++; return &countedBuffer{}, nil }}
 	for round := range 3 {
 		var out []Buffer
 		for {
@@ -58,12 +60,38 @@ func TestPoolIsBoundedAndNeverReusesARetiredBuffer(t *testing.T) {
 			}
 			out = append(out, b)
 		}
-		if len(out) != poolSize || registered != poolSize+round {
+		if len(out) != usualPool+spare || registered != usualPool+spare+round {
 			t.Fatalf("round %d: %d buffers out, %d registered", round, len(out), registered)
 		}
 		p.retire(out[0])
 		for _, b := range out[1:] {
 			p.give(b)
+		}
+	}
+}
+
+func TestTheWindowGrowsWithTheLinkAndShrinksWithTheDisk(t *testing.T) {
+	under := func(n int, done bool) (pieces []*piece) {
+		for range n {
+			p := &piece{done: make(chan struct{})}
+			if pieces = append(pieces, p); done {
+				close(p.done)
+			}
+		}
+		return pieces
+	}
+	size, release := poolSize(dtl.Config{InFlight: 7 << 20})
+	defer release()
+	w := window{firstWindow, size}
+	for _, step := range []struct {
+		done bool
+		want int
+	}{{false, 7}, {true, leastWindow}} {
+		for range 20 {
+			w.adapt(under(w.pieces, step.done))
+		}
+		if w.pieces != step.want {
+			t.Errorf("the window is %d pieces, not %d", w.pieces, step.want)
 		}
 	}
 }

@@ -109,11 +109,11 @@ func (t *transport) finish(s *stream) {
 	t.mu.Unlock()
 }
 
-// lend records a loan, unless that range is on loan or the window is full.
+// lend records a loan, unless that range is on loan or the stream has its fill.
 func (t *transport) lend(s *stream, at int64, l loan) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if _, twice := s.loans[at]; twice || len(s.loans) >= window {
+	if _, twice := s.loans[at]; twice || len(s.loans) >= t.serving.size {
 		return false
 	}
 	if s.loans == nil {

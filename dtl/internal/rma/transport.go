@@ -65,8 +65,14 @@ func Open(config dtl.Config, faster dtl.Direction, open func(receive func(Inboun
 		return nil, err
 	}
 	t.fabric = guard(fabric, config.Patience())
-	t.fetching.register, t.serving.register = t.fabric.Register, t.fabric.Register
-	t.closed = sync.OnceValue(t.close)
+	size, release := poolSize(config)
+	for _, p := range []*pool{&t.fetching, &t.serving} {
+		p.register, p.size, p.stall = t.fabric.Register, size, min(longestStall, config.Patience()/5)
+	}
+	t.closed = sync.OnceValue(func() error {
+		defer release()
+		return t.close()
+	})
 	close(t.ready)
 	return t, nil
 }
