@@ -31,6 +31,8 @@ type program struct {
 	// version is the newest of the protocol that it speaks.
 	version int64
 	files   map[string]*os.File
+	// reading holds the files and streams that it has open to read.
+	reading map[string]*os.File
 	// notices are the lines that it was to print.
 	notices string
 
@@ -41,7 +43,7 @@ type program struct {
 }
 
 func (n *rigNode) program(env ...string) *program {
-	p := &program{node: n, process: exec.Command("sleep", "3600"), version: local.NewestVersion, files: map[string]*os.File{},
+	p := &program{node: n, process: exec.Command("sleep", "3600"), version: local.NewestVersion, files: map[string]*os.File{}, reading: map[string]*os.File{},
 		env: append([]string{"DYAD_PATH_PRODUCER=" + n.Producer, "DYAD_PATH_CONSUMER=" + n.Consumer}, env...)}
 	p.process.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	must(n.rig.t, p.process.Start())
@@ -53,6 +55,9 @@ func (n *rigNode) program(env ...string) *program {
 func (p *program) kill() {
 	_ = p.process.Process.Kill()
 	for _, file := range p.files {
+		file.Close()
+	}
+	for _, file := range p.reading {
 		file.Close()
 	}
 	p.hangUp()
@@ -88,6 +93,7 @@ type reply struct {
 	notices string
 	// placeholder describes the descriptor that came with it.
 	placeholder unix.Stat_t
+	stream      *os.File
 }
 
 // connect returns the connection to the node's present service.
@@ -159,7 +165,11 @@ func (r *reply) readFrame(conn *net.UnixConn) error {
 	}
 	if messages, _ := unix.ParseSocketControlMessage(control[:controlSize]); len(messages) > 0 {
 		fds, _ := unix.ParseUnixRights(&messages[0])
-		err = errors.Join(unix.Fstat(fds[0], &r.placeholder), unix.Close(fds[0]))
+		if err = errors.Join(unix.Fstat(fds[0], &r.placeholder), unix.SetNonblock(fds[0], true)); r.placeholder.Mode&unix.S_IFMT == unix.S_IFSOCK {
+			r.stream = os.NewFile(uintptr(fds[0]), "stream")
+		} else {
+			unix.Close(fds[0])
+		}
 	}
 	le := binary.LittleEndian
 	r.Reply = local.Reply{Payload: make([]byte, le.Uint32(header)), Kind: local.Kind(le.Uint16(header[4:])),
@@ -192,7 +202,8 @@ type openMode struct {
 var openModes = map[string]openMode{
 	"":          {local.Write | local.Create | local.Truncate, os.O_WRONLY | os.O_CREATE | os.O_TRUNC},
 	"create":    {local.Write | local.Create, os.O_WRONLY | os.O_CREATE},
-	"append":    {local.Write | local.Create | local.Append, os.O_WRONLY | os.O_CREATE | os.O_APPEND},
+	"append":    {local.Write | local.Create | local.Append | local.Guarded, os.O_WRONLY | os.O_CREATE | os.O_APPEND},
+	"unguarded": {local.Write | local.Create | local.Append, os.O_WRONLY | os.O_CREATE | os.O_APPEND},
 	"in-place":  {local.Read | local.Write, os.O_RDWR},
 	"exclusive": {local.Write | local.Create | local.Exclusive, os.O_WRONLY | os.O_CREATE | os.O_EXCL},
 	"directory": {local.Read | local.Directory | local.NoWait, os.O_RDONLY | unix.O_DIRECTORY},
@@ -224,17 +235,37 @@ func (p *program) write(path string, mode openMode, data []byte) error {
 	return cmp.Or(err, p.close(path, 0))
 }
 
-func (p *program) read(path string) ([]byte, error) {
+func (p *program) openToRead(op local.Op, flags local.Flags, path string) (*os.File, error) {
 	for {
-		r, resolved, err := p.ask(local.OpOpen, local.Read, path, true)
-		if err != nil {
-			return nil, err
+		r, resolved, err := p.ask(op, flags, path, true)
+		if err != nil || r.stream != nil {
+			return r.stream, err
 		}
 		// A file that is published may be evicted or withdrawn before it is opened.
-		if data, err := os.ReadFile(resolved); !errors.Is(err, unix.ENOENT) || r.Outcome&local.Published == 0 {
-			return data, err
+		if file, err := os.Open(resolved); !errors.Is(err, unix.ENOENT) || r.Outcome&local.Published == 0 {
+			return file, err
 		}
 	}
+}
+
+func (p *program) read(path string) ([]byte, error) {
+	file, err := p.openToRead(local.OpOpen, local.Read, path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(file)
+}
+
+// take reads up to limit bytes of a file or a stream, and asks why a stream has failed.
+func (p *program) take(file *os.File, limit int64) ([]byte, error) {
+	_ = file.SetReadDeadline(time.Now().Add(patience))
+	data, err := io.ReadAll(io.LimitReader(file, limit))
+	if errors.Is(err, unix.ECONNRESET) {
+		info, _ := file.Stat()
+		_, err = p.call(local.Request{Op: local.OpStreamError, A: int64(info.Sys().(*syscall.Stat_t).Ino)})
+	}
+	return data, err
 }
 
 func (p *program) stat(path string) (st unix.Stat_t, err error) {

@@ -260,8 +260,8 @@ func (t faultyTransport) Fetch(ctx context.Context, peer string, request []byte,
 
 func (t faultyTransport) Forget(peer string) { dtl.Forget(t.Transport, peer) }
 
-// faultsAfter is the place in a reply at which it stalls or is damaged.
-const faultsAfter = 1<<20 + 1000
+// These are the places in a reply at which it is damaged, and at which it stalls.
+const damageAt, stallAt = 300_000, 1<<20 + 1000
 
 type faultyReply struct {
 	io.Writer
@@ -271,17 +271,17 @@ type faultyReply struct {
 }
 
 func (r *faultyReply) Write(p []byte) (int, error) {
-	before := faultsAfter - r.written
-	if r.written += len(p); before < 0 || before >= len(p) {
+	damaged, before := damageAt-r.written, stallAt-r.written
+	if r.written += len(p); damaged >= 0 && damaged < len(p) && r.node.damage.Add(-1) >= 0 {
+		p[damaged]++
+	}
+	if before < 0 || before >= len(p) {
 		return r.Writer.Write(p)
 	}
 	if _, err := r.Writer.Write(p[:before]); err != nil {
 		return 0, err
 	} else if err := r.node.arrivals.pass(r.ctx); err != nil {
 		return 0, err
-	}
-	if r.node.damage.Add(-1) >= 0 {
-		p[before]++
 	}
 	_, err := r.Writer.Write(p[before:])
 	return len(p), err

@@ -136,15 +136,15 @@ func (s *script) run(line string) {
 }
 
 // matches takes "ERRNO words" for an error with those words in its text, and
-// "N+" for a number that is at least N.
+// "N+" or "N-" for a number that is at least or at most that size.
 func matches(got, want string) bool {
 	if errno, text, failed := strings.Cut(got, ": "); failed {
 		wantErrno, wantText, _ := strings.Cut(want, " ")
 		return errno == wantErrno && strings.Contains(text, wantText)
 	}
-	if least, err := strconv.Atoi(strings.TrimSuffix(want, "+")); err == nil && strings.HasSuffix(want, "+") {
-		count, err := strconv.Atoi(got)
-		return err == nil && count >= least
+	if bound, err := settings.Size(strings.TrimRight(want, "+-")); err == nil && strings.ContainsAny(want, "+-") {
+		count, err := strconv.ParseInt(got, 10, 64)
+		return err == nil && (count == bound || count > bound == strings.HasSuffix(want, "+"))
 	}
 	return got == want
 }

@@ -93,7 +93,7 @@ func (s *script) programCall(p *program, verb string, args []string) (string, er
 	case "connects":
 		return done, nil
 	}
-	return done, s.programChange(p, verb, path, args)
+	return s.programGrowth(p, verb, path, args)
 }
 
 func (s *script) programChange(p *program, verb, path string, args []string) (err error) {
@@ -196,6 +196,8 @@ func (s *script) nodeStep(n *rigNode, verb string, args []string) (string, error
 		n.service.store.NewVersion(uint64(time.Now().Add(ahead).UnixNano()))
 	case "catches-up":
 		return done, n.service.store.Find(catalog.DefaultNamespace).Refresh(s.t.Context())
+	case "resets":
+		n.counter(args[0]).Store(0)
 	case "count":
 		return strconv.FormatInt(n.count(args[0]), 10), nil
 	case "unfinished":
@@ -229,17 +231,29 @@ func (s *script) nodeStep(n *rigNode, verb string, args []string) (string, error
 	return done, nil
 }
 
-func (n *rigNode) count(what string) int64 {
+func (n *rigNode) counter(what string) *atomic.Int64 {
 	m := n.service.counts
-	counters := map[string]*atomic.Int64{"published": &m.FilesPublished, "fetched": &m.FilesFetched, "bytes": &m.Fetch.Bytes,
+	return map[string]*atomic.Int64{"published": &m.FilesPublished, "fetched": &m.FilesFetched, "bytes": &m.Fetch.Bytes,
 		"served": &m.BytesServed, "loaded": &m.FilesFromOrigin, "flushed": &m.FilesFlushed, "ahead": &m.FilesReadAhead, "hits": &m.Hits,
-		"evictions": &m.Evictions, "damaged": &m.Fetch.ChecksumFailures, "appends": &m.Catalog.Appends}
+		"evictions": &m.Evictions, "damaged": &m.Fetch.ChecksumFailures, "appends": &m.Catalog.Appends,
+		"summed": &m.BytesSummed, "early": &m.BytesEarly, "unread": &m.BytesUnread, "requests": &n.requests}[what]
+}
+
+func (n *rigNode) count(what string) int64 {
 	var count int
 	switch what {
 	case "waiters":
 		count = n.service.status().Waiters
 	case "cached":
 		return n.service.store.CachedBytes()
+	case "unnamed":
+		// These are files that are open and have no name, such as those that blocks arrive in.
+		links, _ := filepath.Glob("/proc/self/fd/*")
+		for _, link := range links {
+			if target, _ := os.Readlink(link); strings.HasPrefix(target, n.Consumer+"/") && strings.HasSuffix(target, " (deleted)") {
+				count++
+			}
+		}
 	case "sums":
 		// A file that is being summed is marked as complete.
 		for _, d := range n.service.store.Dirs() {
@@ -250,7 +264,7 @@ func (n *rigNode) count(what string) int64 {
 			}
 		}
 	default:
-		return counters[what].Load()
+		return n.counter(what).Load()
 	}
 	return int64(count)
 }
@@ -271,6 +285,14 @@ func (s *script) diskStep(n *rigNode, verb, path, arg string) (string, error) {
 		return done, os.Link(s.path(n, arg), path)
 	case "symlinks":
 		return done, os.Symlink(arg, path)
+	case "stores":
+		var st unix.Stat_t
+		err := unix.Stat(path, &st)
+		return strconv.FormatInt(st.Blocks*512, 10), err
+	case "holes":
+		return done, errors.Join(os.WriteFile(path, []byte("start"), 0o644), os.Truncate(path, int64(s.number(arg))))
+	case "scribbles":
+		return done, scribble(path, int64(s.number(arg)))
 	case "mkfifo":
 		return done, unix.Mkfifo(path, 0o600)
 	case "feeds":

@@ -6,6 +6,7 @@ package node
 // renamed or died, a clean end means that the reader has had a whole version.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -51,14 +52,10 @@ func (c *Caller) Follow(ctx context.Context, path string, flags local.Flags) (lo
 		return 0, nil, err
 	}
 	t, f, err := c.follow(ctx, t, query{need: needSource, waits: !flags.Has(local.NoWait), insists: true, streams: true})
-	if err == nil && f.draft == nil && f.HasDraft && !f.published {
-		// The program, or its parent, is the writer.
-		f.draft, _ = c.attach(ctx, t, 0)
-	}
 	switch {
 	case err != nil:
 		return 0, nil, err
-	case f.draft != nil || f.published:
+	case f.draft != nil || f.published || f.HasDraft || f.Presence == store.Own:
 		return c.startStream(ctx, &stream{file: t, draft: f.draft, untilSealed: flags.Has(local.Append)}, nil)
 	case f.absent:
 		return 0, nil, failure.ErrAbsent
@@ -135,7 +132,7 @@ func (s *stream) run(ctx context.Context) error {
 			refreshed = false
 		}
 		if !refreshed {
-			if err := s.space.Refresh(ctx); err != nil {
+			if err := s.commitAndRefresh(ctx); err != nil {
 				return err
 			}
 		}
@@ -208,11 +205,15 @@ func (s *stream) advance(ctx context.Context) error {
 	case draft != nil:
 		s.draft = draft
 	case refusal.Status == peer.Broken:
-		return writerFailure(e.Owner, refusal)
+		return writerFailure(cmp.Or(e.Owner, s.node.store.Node), refusal)
 	case outcome.Failure != "":
 		return taskFailure(outcome)
 	case !published && refusal.Status != peer.Busy:
-		return errVanished
+		// Its draft may have been published just now.
+		err := s.commitAndRefresh(ctx)
+		if _, published = s.space.Lookup(s.file.Name); !published {
+			return cmp.Or(err, errVanished)
+		}
 	case outcome.Sealed && published && e.Version == s.version && refusal.Status != peer.Busy:
 		s.ended = true
 	default:

@@ -55,7 +55,7 @@ func (s *Server) draft(ctx context.Context, req *peer.Request, reply *dtl.Reply)
 		if g.FD >= 0 {
 			unix.Close(g.FD)
 		}
-		if (a == missing || a == busy) && req.Op == peer.Tail && req.Version != 0 {
+		if (a == missing || a == busy) && req.Op == peer.Tail {
 			// The caller will look in the catalog for how the draft has ended.
 			if err := sp.Flush(ctx, sp.Queued()); err != nil {
 				return failed(err)
