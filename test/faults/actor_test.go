@@ -24,6 +24,8 @@ type actor struct {
 	process atomic.Pointer[harness.Process]
 	socket  *os.File
 	answers *bufio.Reader
+	// streamed says that its last read was of a stream.
+	streamed bool
 }
 
 // version is the content of a file. The zero version is no file.
@@ -58,7 +60,7 @@ func (a *actor) do(verb, path, other string, v version) (version, error) {
 		return version{}, errKilled
 	}
 	var errno unix.Errno
-	_, err = fmt.Sscan(line, &errno, &v.id, &v.size)
+	_, err = fmt.Sscan(line, &errno, &v.id, &v.size, &a.streamed)
 	must(a.t, err)
 	if errno != 0 {
 		return version{}, errno

@@ -14,6 +14,9 @@ import (
 // file that it read ahead.
 const leaseTime = 50 * time.Millisecond
 
+// largest is the most that testdata/actor.c takes, and fits the capacity of every node.
+const largest = 4 * mib
+
 // takeTurn picks a name that nobody is changing, mostly one of the node's own,
 // since for those no lag is allowed.
 func (c *chaos) takeTurn(node int, random *rand.Rand) int {
@@ -35,8 +38,14 @@ func (c *chaos) change(a *actor, random *rand.Rand) {
 		c.write(a, "die", name, random)
 	case dice < 20:
 		c.write(a, "replace", name, random)
-	case dice < 50 || last.id == 0:
+	case dice < 28:
+		c.write(a, "linger", name, random)
+	case dice < 45 || last.id == 0:
 		c.write(a, "write", name, random)
+	case dice < 53 && last.size < largest-200_000:
+		c.writeVersion(a, "append", name, version{last.id, last.size + 1 + random.Int64N(200_000)}, random)
+	case dice < 65 && last.size > 2*mib:
+		c.writeVersion(a, "edit", name, version{c.lastID.Add(1), last.size}, random)
 	case dice < 65:
 		c.write(a, "edit", name, random)
 	case dice < 80:
@@ -47,16 +56,16 @@ func (c *chaos) change(a *actor, random *rand.Rand) {
 }
 
 func (c *chaos) newVersion(random *rand.Rand) version {
-	largest := int64(2000)
+	most := int64(2000)
 	switch dice := random.IntN(100); {
-	case dice < 2:
-		largest = 3 * mib
-	case dice < 15:
-		largest = 300_000
+	case dice < 10:
+		return version{c.lastID.Add(1), largest - random.Int64N(2*mib)}
+	case dice < 20:
+		most = 300_000
 	case dice < 30:
 		return version{c.lastID.Add(1), 4096} // only the bytes tell these apart
 	}
-	return version{c.lastID.Add(1), 16 + largest/2 + random.Int64N(largest/2)}
+	return version{c.lastID.Add(1), 16 + most/2 + random.Int64N(most/2)}
 }
 
 // perform reports whether the program lived to see its call succeed.
@@ -70,7 +79,11 @@ func (c *chaos) perform(a *actor, verb string, name int, other string, v version
 }
 
 func (c *chaos) write(a *actor, verb string, name int, random *rand.Rand) {
-	h, v := c.names[name], c.newVersion(random)
+	c.writeVersion(a, verb, name, c.newVersion(random), random)
+}
+
+func (c *chaos) writeVersion(a *actor, verb string, name int, v version, random *rand.Rand) {
+	h := c.names[name]
 	owner := h.last().node
 	h.begin(verb, a.node.Rank, v)
 	c.conclude(a, name, owner, c.perform(a, verb, name, fmt.Sprintf("%s/part%d", a.node.Producer, v.id), v), random)

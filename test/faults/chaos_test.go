@@ -40,8 +40,8 @@ type chaos struct {
 	names   [chaosNames]*history
 	lastID  atomic.Int64
 	// Readers that wait for absent names are apart from those that do not.
-	writers, waiters, probers []*actor
-	witnesses                 [chaosNodes]chan *actor
+	writers, waiters, probers, streamers []*actor
+	witnesses                            [chaosNodes]chan *actor
 	// afflicted is held for the length of a node's fault.
 	afflicted [chaosNodes]sync.Mutex
 	// atLeader aims every fault at the node that leads the catalog.
@@ -80,6 +80,9 @@ func (c *chaos) run(operations, faults int) {
 		c.audit()
 	}
 	c.t.Logf("seed %d: %v", *chaosSeed, c.tally)
+	if !c.t.Failed() && c.tally["streamed"] == 0 {
+		c.t.Error("no read was of a stream")
+	}
 }
 
 func newChaos(t *testing.T, options harness.Options) *chaos {
@@ -102,6 +105,7 @@ func newChaos(t *testing.T, options harness.Options) *chaos {
 		c.witnesses[n.Rank] = make(chan *actor, 1)
 		c.witnesses[n.Rank] <- c.actor(n)
 		c.waiters = append(c.waiters, c.actor(n))
+		c.streamers = append(c.streamers, c.actor(n, "DYAD_STREAM=*"))
 		c.probers = append(c.probers, c.actor(n, "DYAD_NO_WAIT=*"))
 	}
 	for i := range c.names {
@@ -146,6 +150,7 @@ func (c *chaos) round(random *rand.Rand, faults int) {
 	for i := range c.Nodes {
 		changing.Go(serve(reads, c.probers[i], c.look))
 		waiting.Go(serve(reads, c.waiters[i], c.look))
+		waiting.Go(serve(reads, c.streamers[i], c.stream))
 	}
 	for i := 0; i < roundLength && !c.t.Failed(); i++ {
 		if faults*(i+1)/roundLength > faults*i/roundLength {
@@ -220,7 +225,7 @@ func (c *chaos) afflict(random *rand.Rand) {
 	case "service frozen":
 		n.Freeze(length)
 	case "programs killed":
-		for _, a := range slices.Concat(c.writers, c.waiters, c.probers) {
+		for _, a := range slices.Concat(c.writers, c.waiters, c.probers, c.streamers) {
 			if p := a.process.Load(); a.node == n && p != nil {
 				p.Signal(unix.SIGKILL)
 			}
@@ -265,13 +270,25 @@ func (c *chaos) look(a *actor, random *rand.Rand) {
 	}
 }
 
+// stream prefers a name that is being written.
+func (c *chaos) stream(a *actor, random *rand.Rand) {
+	name := random.IntN(chaosNames)
+	for tries := 0; tries < chaosNames && !c.names[name].last().settled.IsZero(); tries++ {
+		name = (name + 1) % chaosNames
+	}
+	if c.check(a, "read", name); a.streamed {
+		c.count("streamed")
+	}
+}
+
 // check requires an answer that "Freshness" allows. No fault lasts long
-// enough to excuse an error.
+// enough to excuse an error, but of a stream.
 func (c *chaos) check(a *actor, verb string, name int) {
 	began := time.Now()
 	got, err := a.do(verb, numbered(a.node.Consumer, name), "", version{})
 	allowed := c.names[name].allowed(began)
 	c.count(verb)
+	probes := slices.Contains(c.probers, a)
 	matches := func(ch change) bool { return ch.version == got || verb == "stat" && ch.size == got.size }
 	// As in any directory, a program sees what its neighbours write in place.
 	inPlace := func(ch change) bool {
@@ -279,10 +296,12 @@ func (c *chaos) check(a *actor, verb string, name int) {
 	}
 	switch {
 	case errors.Is(err, errKilled):
-	case (err == nil && got.size > 0 || errors.Is(err, unix.ENOENT) && (verb == "stat" || a.env != nil)) && slices.ContainsFunc(allowed, matches):
-	case errors.Is(err, unix.EBUSY) && a.env != nil && len(allowed) > 1:
+	case (err == nil && got.size > 0 || errors.Is(err, unix.ENOENT) && (verb == "stat" || probes)) && slices.ContainsFunc(allowed, matches):
+	case errors.Is(err, unix.EBUSY) && probes && len(allowed) > 1:
 		c.count("busy")
-	case err == nil && slices.ContainsFunc(allowed[1:], inPlace):
+	case errors.Is(err, unix.ECONNRESET) && a.streamed && len(allowed) > 1:
+		c.count("stream failed")
+	case err == nil && !a.streamed && slices.ContainsFunc(allowed[1:], inPlace):
 		c.count("overlapped a writer in its own directory")
 	default:
 		c.t.Fatalf("%s to %s: %s of f%d on node %d %v gave %v, %v%v\n%s", began.Format(clock), time.Now().Format(clock),

@@ -38,10 +38,28 @@ func TestManyNodesWaitForOneFile(t *testing.T) {
 			}
 			copies, appends := float64(owner.Status().BytesServed)/size, total("catalog_appends")
 			t.Logf("the owner sent %.2f copies", copies)
-			if copies > mostCopies || appends != 1 {
-				t.Errorf("want at most %v copies and one write to the catalog, not %d", mostCopies, appends)
+			if copies > mostCopies || appends > 2 {
+				t.Errorf("want at most %v copies, and writes to the catalog only for its draft and its version, not %d", mostCopies, appends)
 			}
 		})
+	}
+}
+
+func TestManyNodesReadOneSmallFile(t *testing.T) {
+	const size = 256 << 10
+	g := harness.Start(t, harness.Options{Nodes: 33, Mode: "tcp"})
+	owner := g.Nodes[0]
+	var waiting []*harness.Process
+	for _, n := range g.Nodes[1:] {
+		waiting = append(waiting, n.Checksum("f").Start())
+	}
+	want := owner.Produce("f", size, 0)
+	for _, reader := range waiting {
+		reader.Prints(want)
+	}
+	copies := owner.Status().BytesServed / size
+	if t.Logf("the owner sent %d copies", copies); copies > 8 {
+		t.Error("want at most 8")
 	}
 }
 
@@ -91,10 +109,10 @@ func TestAFileOfMoreThanFourGiB(t *testing.T) {
 			}
 			g := harness.Start(t, options)
 			a, b := g.Nodes[0], g.Nodes[1]
-			// Holes spare the owner's disk; the marks show a block that is misplaced.
+			// Holes within the blocks spare the disks; the marks show a block that is misplaced.
 			file, err := os.Create(a.Producer + "/large")
 			must(t, err)
-			for offset := int64(0); offset <= 4<<30; offset += 64 * mib {
+			for offset := int64(0); offset <= 4<<30; offset += mib {
 				_, err := file.WriteAt(fmt.Appendf(nil, "%4d", offset/mib), offset)
 				must(t, err)
 			}

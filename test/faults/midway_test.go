@@ -3,6 +3,7 @@ package faults
 import (
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 	"time"
 
@@ -24,7 +25,7 @@ func temporaryFiles(n *harness.Node) []string {
 func arrived(n *harness.Node) (bytes int64) {
 	for _, path := range temporaryFiles(n) {
 		if info, err := os.Stat(path); err == nil {
-			bytes += info.Size()
+			bytes += info.Sys().(*syscall.Stat_t).Blocks * 512
 		}
 	}
 	return bytes

@@ -38,6 +38,17 @@ for mode in "$@"; do
 			echo "$mode $direction: $size bytes in $sent packets"
 		done
 
+		# An append moves only its own block, and a stream crosses the device too.
+		sent=$(packets)
+		on a dyad run -- sh -c 'echo more >> $0' "$top/a/$size"
+		on b dyad run -- cmp "$top/b/$size" - <"$top/a/$size" || fail "$mode $direction: an append"
+		[ $((($(packets) - sent) * 1024)) -lt "$size" ] || fail "$mode $direction: an append moved the whole file"
+		sent=$(packets)
+		on b dyad run --stream grows -- sh -c 'exec < $0; : > $1; exec cmp - $2' "$top/b/grows" "$top/opened" "$top/a/$size" &
+		on a dyad run -- sh -c 'exec > $0; until [ -e $1 ]; do sleep 0.1; done; cat $2' "$top/a/grows" "$top/opened" "$top/a/$size"
+		wait $! || fail "$mode $direction: a stream"
+		[ $((($(packets) - sent) * 1024)) -ge "$size" ] || fail "$mode $direction: the stream did not cross the device"
+
 		echo lost >"$top/a/lost"
 		on a dyad publish "$top/a/lost"
 		kill -KILL "$(pid a)"
