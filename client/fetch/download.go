@@ -251,7 +251,7 @@ func (d *download) release(first, touched, end int) (err error) {
 			continue
 		}
 		if b := d.list.Blocks[i]; i < touched {
-			err = cmp.Or(err, disk.Clear(d.fd, b.Offset(), b.Offset()+checksum.Block))
+			err = cmp.Or(err, disk.Clear(d.fd, b.Offset(), d.list.End(b)))
 		}
 		d.states[i], d.first = wanted, min(d.first, i)
 	}

@@ -40,7 +40,7 @@ var options = []option{
 	{flag: "listen", variable: "DYAD_LISTEN", usage: "the `INTERFACE`, address or network, such as 10.1.0.0/16, at which other nodes reach this one"},
 	{flag: "direction", variable: "DYAD_DIRECTION", choices: "pull push", usage: "who moves the bytes over ucx and margo: `pull` (the consumer) or push (the owner, the default)"},
 	{flag: "progress", variable: "DYAD_PROGRESS", choices: "sleep spin", usage: "how ucx and margo wait: `sleep` (the default) or spin"},
-	{flag: "in-flight", variable: "DYAD_IN_FLIGHT", usage: "the most `SIZE` that ucx and margo have under way on a rail, from 1M to 1G (default: by the link's speed)"},
+	{flag: "in_flight", variable: "DYAD_IN_FLIGHT", usage: "the most `SIZE` that ucx and margo have under way on a rail, from 1M to 1G (default: by the link's speed)"},
 	{flag: "rail", variable: "DYAD_RAIL", usage: "a network `DEVICE` to stripe large files across; repeatable"},
 	{flag: "origin", variable: "DYAD_PATH_ORIGIN", isPath: true, usage: "the `DIR` to read names from that nobody has published"},
 	{flag: "capacity", variable: "DYAD_CACHE_CAPACITY", usage: "the most `SIZE` that copies may take on a node, such as 20G"},

@@ -24,7 +24,8 @@ def test_appends_are_followed_until_the_directory_is_sealed(pair):
         with pydyad.dyad_open(pair.out / "d/log", "ab", dyad_ctx=pair.producer) as log:
             log.write(b"two\n")
         assert stream.readline() == b"two\n"
-        subprocess.run([pydyad._native.prefix() / "bin/dyad", "seal", pair.out / "d"], env=pair.producing, check=True)
+        dyad = pydyad._native.prefix() / "bin/dyad"
+        subprocess.run([dyad, "seal", pair.out / "d"], env=pair.producing, check=True)
         assert stream.read() == b""
 
 

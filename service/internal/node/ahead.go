@@ -35,9 +35,8 @@ const (
 // readAhead is a node's account of its guesses.
 type readAhead struct {
 	metrics *metrics.Metrics
-	// unread holds the size of each file that is counted in BytesUnread. One that
-	// is forgotten here stays counted.
-	unread     *recent.Cache[store.File, int64]
+	// unread holds the files that are counted in BytesUnread. One that is forgotten here stays counted.
+	unread     *recent.Cache[store.File, guess]
 	activities *recent.Cache[store.File, *activity]
 	indexes    *recent.Cache[store.File, *index]
 
@@ -46,45 +45,62 @@ type readAhead struct {
 	read int64
 }
 
+type guess struct {
+	size    int64
+	arrived bool
+}
+
 func newReadAhead(m *metrics.Metrics) *readAhead {
-	return &readAhead{metrics: m, unread: recent.New[store.File](maxUnread, recent.One[int64]),
+	return &readAhead{metrics: m, unread: recent.New[store.File](maxUnread, recent.One[guess]),
 		activities: recent.New[store.File](maxDirectories, recent.One[*activity]),
 		indexes:    recent.New[store.File](maxIndexed, func(x *index) int { return 64 + len(x.files) })}
 }
 
-// lacks reports whether a version is worth a guess.
-func (r *readAhead) lacks(dir *store.Dir, e mirror.Entry) bool {
-	return e.Kind == mirror.File && e.Flags&mirror.FromOrigin == 0 && dir.File(e.Name).Record().Version == 0
-}
-
-// admit counts a file that is about to be fetched, unless the guesses would then exceed their allowance.
-func (r *readAhead) admit(f store.File, size, allowance int64) bool {
+// admit adds a version to a batch and counts it, if it is worth a guess. It
+// reports false if the guesses would then exceed their allowance.
+func (r *readAhead) admit(batch *[]mirror.Entry, dir *store.Dir, e mirror.Entry, allowance int64) bool {
+	f := dir.File(e.Name)
+	if e.Kind != mirror.File || e.Flags&mirror.FromOrigin != 0 || f.Record().Version != 0 {
+		return true
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.metrics.BytesUnread.Load()+size > allowance+r.read/10 {
+	// One that has arrived and is gone again was fetched in vain, and stays counted.
+	if earlier, guessed := r.unread.Get(f); guessed && !earlier.arrived {
+		return true
+	} else if r.metrics.BytesUnread.Load()+e.Size > allowance+r.read/10 {
 		return false
 	}
-	r.unread.Put(f, size)
-	r.metrics.BytesUnread.Add(size)
+	r.unread.Put(f, guess{size: e.Size})
+	r.metrics.BytesUnread.Add(e.Size)
+	*batch = append(*batch, e)
 	return true
 }
 
-// takeBack undoes admit, and reports whether there was anything to undo.
-func (r *readAhead) takeBack(f store.File) bool {
-	size, guessed := r.unread.Take(f)
-	r.metrics.BytesUnread.Add(-size)
-	return guessed
+// settle is for each file that was admitted, once it has been fetched for that or not.
+func (r *readAhead) settle(f store.File, fetched bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if g, unread := r.unread.Take(f); unread && fetched {
+		r.unread.Put(f, guess{g.size, true})
+	} else {
+		r.metrics.BytesUnread.Add(-g.size)
+	}
+	if fetched {
+		r.metrics.FilesReadAhead.Add(1)
+	}
 }
 
 // opened reports whether this is the first open of a file since it was fetched.
 func (r *readAhead) opened(f store.File, found *found) bool {
-	if !r.takeBack(f) && !found.fetched {
-		return false
-	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.read += min(found.entry.Size, 1<<40)
-	return true
+	g, guessed := r.unread.Take(f)
+	if r.metrics.BytesUnread.Add(-g.size); guessed || found.fetched {
+		// A sparse file may be of any size.
+		r.read += min(found.entry.Size, 1<<40)
+	}
+	return guessed || found.fetched
 }
 
 // readAhead notes that a program has opened a file, and fetches those that it looks about to open.
@@ -136,14 +152,9 @@ func (c *Caller) fetchNext(ctx context.Context, dir *store.Dir, r *run, names or
 	var next []mirror.Entry
 	for ; r.asked < window; r.asked++ {
 		e, published := c.space.Lookup(names(r.last + (r.asked+1)*r.step))
-		if room -= e.Size; !published || room < 0 {
-			break
-		} else if !c.node.ahead.lacks(dir, e) {
-			continue
-		} else if !c.node.ahead.admit(dir.File(e.Name), e.Size, vainBytes) {
+		if room -= e.Size; !published || room < 0 || !c.node.ahead.admit(&next, dir, e, vainBytes) {
 			break
 		}
-		next = append(next, e)
 	}
 	if len(next) > 0 {
 		c.batches.Add(1)
@@ -171,20 +182,21 @@ func (c *Caller) fetchAhead(ctx context.Context, dir *store.Dir, entries []mirro
 		slices.SortStableFunc(entries, func(a, b mirror.Entry) int { return cmp.Compare(a.Owner, b.Owner) })
 	}
 	free, _ := dir.FreeBytes()
-	for len(entries) > 0 && free >= 4*aheadBytes && ctx.Err() == nil && !c.gone() {
+	for len(entries) > 0 {
 		n := fetch.BundleSize(entries)
-		if n > 0 {
-			c.fetchBundle(ctx, dir, entries[:n])
-		} else if t, ok := c.targetIn(dir, entries[0].Name); ok && t.Inspect(c.reader()).Presence == store.Absent {
-			if c.fetchFile(ctx, t, entries[0]) == nil {
-				c.node.store.Metrics.FilesReadAhead.Add(1)
-			}
+		fetched := make([]bool, max(n, 1))
+		switch t, ok := c.targetIn(dir, entries[0].Name); {
+		case free < 4*aheadBytes || ctx.Err() != nil || c.gone():
+		case n > 0:
+			c.fetchBundle(ctx, dir, entries[:n], fetched)
+		case ok && t.Inspect(c.reader()).Presence == store.Absent:
+			fetched[0] = c.fetchFile(ctx, t, entries[0]) == nil
 		}
-		entries = entries[max(n, 1):]
+		for i, fetched := range fetched {
+			c.node.ahead.settle(dir.File(entries[i].Name), fetched)
+		}
+		entries = entries[len(fetched):]
 		request.Advance(ctx)
-	}
-	for _, e := range entries {
-		c.node.ahead.takeBack(dir.File(e.Name))
 	}
 }
 
@@ -194,8 +206,8 @@ func (c *Caller) targetIn(dir *store.Dir, name string) (target, bool) {
 	return t, managed && t.Dir == dir
 }
 
-// fetchBundle fetches small files of one owner in one exchange, with leases.
-func (c *Caller) fetchBundle(ctx context.Context, dir *store.Dir, entries []mirror.Entry) {
+// fetchBundle fetches small files of one owner in one exchange, with leases, and notes which have come.
+func (c *Caller) fetchBundle(ctx context.Context, dir *store.Dir, entries []mirror.Entry, fetched []bool) {
 	var wanted []mirror.Entry
 	var transfers []*store.Transfer
 	for _, e := range entries {
@@ -212,7 +224,7 @@ func (c *Caller) fetchBundle(ctx context.Context, dir *store.Dir, entries []mirr
 	c.fetch.Bundle(ctx, wanted, func(i int, body []byte) {
 		if c.installSmall(ctx, transfers[i], wanted[i], body) {
 			c.node.store.TakeLease(wanted[i].Name, wanted[i].Version, asked)
-			c.node.store.Metrics.FilesReadAhead.Add(1)
+			fetched[slices.Index(entries, wanted[i])] = true
 		}
 	})
 	// Ending them together wakes a program that has caught up only once.

@@ -84,6 +84,7 @@ func (c *Caller) followEarly(ctx context.Context, early *store.Early, writer str
 	from, flags := fetch.Draft{Consumer: &c.fetch, Node: writer, Name: early.Name}, peer.AsOwner|peer.MayRedirect
 	for {
 		err := from.Early(ctx, flags, early.Old, early.Offset(), early)
+		early.EndReply()
 		_, cannotStore := errors.AsType[*peer.SinkError](err)
 		switch refusal, _ := errors.AsType[peer.Refusal](err); {
 		case err == nil:

@@ -138,7 +138,9 @@ func (c *Caller) bring(ctx context.Context, t target, q query) (target, found, e
 		if _, err := disk.Stat(t.Path); err != nil {
 			return t, f, failure.Plain(err)
 		}
-		c.readAhead(ctx, t, &f)
+		if q.need == needBytes {
+			c.readAhead(ctx, t, &f)
+		}
 	}
 	return t, f, err
 }

@@ -85,15 +85,11 @@ func (c *Caller) nextNeighbours(dir store.File, a *activity, x *index) (next []m
 	defer a.mu.Unlock()
 	for ; a.next < int64(len(x.files)) && len(next) < min(a.earned, aheadFiles); a.next++ {
 		e, _ := c.space.Lookup(x.byVersion(a.next))
-		if e.Size > fetch.SmallFile || !c.node.ahead.lacks(dir.Dir, e) {
-			continue
-		}
-		// The other half is kept for guesses that are surer.
-		if !c.node.ahead.admit(dir.Dir.File(e.Name), e.Size, vainBytes/2) {
+		// The other half of the allowance is kept for guesses that are surer.
+		if e.Size <= fetch.SmallFile && !c.node.ahead.admit(&next, dir.Dir, e, vainBytes/2) {
 			a.earned = len(next)
 			break
 		}
-		next = append(next, e)
 	}
 	a.earned, a.fetching = a.earned-len(next), len(next) > 0
 	return next

@@ -12,6 +12,9 @@ import (
 	"dyad/internal/disk"
 )
 
+// replyPatience is how long a fetch waits for the rest of a reply with early blocks.
+const replyPatience = 200 * time.Millisecond
+
 // ErrEarlyEnded means that an Early takes no more bytes for now.
 var ErrEarlyEnded = errors.New("the blocks are no longer wanted")
 
@@ -26,12 +29,14 @@ type Early struct {
 	// waiters is guarded by Dir.mu.
 	waiters int
 
-	mu     sync.Mutex
-	ended  bool
-	fd     int
-	room   room
-	stream checksum.Stream
-	grown  chan struct{}
+	mu sync.Mutex
+	// ending refuses further replies, and ended the rest of the present one, which closes reply.
+	ending, ended bool
+	reply         chan struct{}
+	fd            int
+	room          room
+	stream        checksum.Stream
+	grown         chan struct{}
 }
 
 // JoinEarly returns the name's Early, and whether the caller has just begun it,
@@ -93,12 +98,24 @@ func (e *Early) Offset() int64 {
 func (e *Early) Begin(offset int64) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.ended || offset < e.stream.Whole().Size {
+	if e.ending || offset < e.stream.Whole().Size {
 		return ErrEarlyEnded
 	}
 	err := e.dropPartialBlock()
-	e.stream.At = offset
+	if e.stream.At = offset; e.reply == nil {
+		e.reply = make(chan struct{})
+	}
 	return err
+}
+
+// EndReply follows each request for blocks.
+func (e *Early) EndReply() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.reply != nil {
+		close(e.reply)
+		e.reply = nil
+	}
 }
 
 func (e *Early) dropPartialBlock() error {
@@ -187,6 +204,10 @@ func (e *Early) take() (fd int, have checksum.List) {
 	e.Dir.mu.Unlock()
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	// The blocks that are on their way would otherwise travel twice.
+	if e.ending = true; e.reply != nil {
+		e.awaitUnlocked(context.Background(), e.reply, replyPatience)
+	}
 	if !e.ended {
 		e.ended = true
 		close(e.grown)
@@ -198,20 +219,25 @@ func (e *Early) take() (fd int, have checksum.List) {
 	return fd, have
 }
 
+// awaitUnlocked needs mu, and releases it meanwhile.
+func (e *Early) awaitUnlocked(ctx context.Context, event <-chan struct{}, patience time.Duration) {
+	e.mu.Unlock()
+	defer e.mu.Lock()
+	select {
+	case <-event:
+	case <-ctx.Done():
+	case <-time.After(patience):
+	}
+}
+
 // OpenArrived is for a node that gets the blocks through this one. It waits a while
 // for any from an offset on, and returns a descriptor with a run of them; or -1 with
 // the offset up to which there are none.
 func (e *Early) OpenArrived(ctx context.Context, offset, limit int64, patience time.Duration) (fd int, from, to int64, err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if grown := e.grown; e.stream.Whole().Size <= offset {
-		e.mu.Unlock()
-		select {
-		case <-grown:
-		case <-ctx.Done():
-		case <-time.After(patience):
-		}
-		e.mu.Lock()
+	if e.stream.Whole().Size <= offset {
+		e.awaitUnlocked(ctx, e.grown, patience)
 	}
 	have := e.stream.Whole()
 	i, _ := have.Find(offset / checksum.Block)
