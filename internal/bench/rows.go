@@ -70,6 +70,8 @@ func Rows() []Row {
 			run: publishAndVisit("listed"), raw: copyAndVisit("listed"), oursOnly: true},
 		{Name: "unnumbered-shuffled", what: reading + "shuffled", count: 2000, size: 4 * kib, unnumbered: true,
 			run: publishAndVisit("shuffled"), raw: copyAndVisit("shuffled")},
+		{Name: "unnumbered-1m", what: reading + "as written", count: 500, size: mib, unnumbered: true, run: fetch, raw: rawFetch},
+		{Name: "unnumbered-28m", what: reading + "as written", count: 32, size: 28 * mib, unnumbered: true, run: fetch, raw: rawFetch},
 		{Name: "absent", what: "Stat %d absent names among files of %s", count: 2000, size: 4 * kib, unnumbered: true,
 			run: publishAndVisit("absent"), raw: rawFetch, oursOnly: true},
 		{Name: "peek", what: "Open a large file and read %d × %s of it", count: 100, size: 4 * kib, fileSize: gib, unnumbered: true,

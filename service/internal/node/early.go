@@ -79,10 +79,10 @@ func (c *Caller) fillEarly(id uint64, early *store.Early) {
 	}
 }
 
-// followEarly gets blocks from a writer's node, or from the one that it names, until that fails.
+// followEarly gets blocks from a writer's node, or from the one that it names, until that fails or nobody waits.
 func (c *Caller) followEarly(ctx context.Context, early *store.Early, writer string) error {
 	from, flags := fetch.Draft{Consumer: &c.fetch, Node: writer, Name: early.Name}, peer.AsOwner|peer.MayRedirect
-	for {
+	for early.Wanted() {
 		err := from.Early(ctx, flags, early.Old, early.Offset(), early)
 		early.EndReply()
 		_, cannotStore := errors.AsType[*peer.SinkError](err)
@@ -96,4 +96,5 @@ func (c *Caller) followEarly(ctx context.Context, early *store.Early, writer str
 			return err
 		}
 	}
+	return nil
 }
