@@ -37,6 +37,7 @@ func (g *group) inRound(ctx context.Context, row Row, name string, managed bool,
 	if managed {
 		r.passOneFile(r.warmPath) // so that the nodes have met
 	}
+	r.warmMemory()
 	seconds := work(r)
 	for _, server := range r.servers {
 		if r.err != nil {
@@ -49,6 +50,23 @@ func (g *group) inRound(ctx context.Context, row Row, name string, managed bool,
 		r.must(g.job(node, "rm", "-rf", r.path(node)))
 	}
 	return seconds, r.err
+}
+
+// warmMemory writes and removes as much as the round will. A virtual machine takes
+// several times as long over pages that have lain unused, which would fall on
+// whichever round comes after a pause.
+func (r *round) warmMemory() {
+	size := max(int64(r.count)*r.size, r.fileSize)
+	if size < 256*mib || r.family() == "reopen" {
+		return
+	}
+	scratch := func(node int) string { return r.group.nodeDir(node) + "/scratch" }
+	for node := range r.nodes {
+		r.must(r.group.job(node, "dd", "if=/dev/zero", "of="+scratch(node), "bs=1M", fmt.Sprint("count=", size/mib), "status=none"))
+	}
+	for node := range r.nodes {
+		r.must(r.group.job(node, "rm", scratch(node)))
+	}
 }
 
 func (r *round) fail(err error) {

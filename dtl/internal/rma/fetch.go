@@ -150,13 +150,14 @@ func (d *download) receive(ctx context.Context) error {
 	return nil
 }
 
-// pieceLength starts a stream with short pieces, so that the writes start soon.
+// pieceLength lets a piece take along a few bytes that would need one of their
+// own. Those are mostly a reply's head, after which pieces are whole blocks of the file.
 func pieceLength(at, size int64) int {
-	n := min(max(at, pieceSize/4), pieceSize)
-	if rest := size - at; rest <= min(n+maxInline, pieceSize) {
-		return int(rest)
+	n, odd := int64(pieceSize), (size-at)%pieceSize
+	if n+odd <= bufferSize {
+		n += odd
 	}
-	return int(n)
+	return int(min(n, size-at))
 }
 
 func (d *download) deliver(ctx context.Context, p *piece) error {

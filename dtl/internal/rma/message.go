@@ -94,7 +94,7 @@ func parse(p []byte) (message, error) {
 		return message{}, errMalformed
 	}
 	at, n := int64(binary.LittleEndian.Uint64(p[18:])), binary.LittleEndian.Uint32(p[26:])
-	if at < 0 || n > pieceSize {
+	if at < 0 || n > bufferSize {
 		return message{}, fmt.Errorf("%w: %d bytes at %d", errMalformed, n, at)
 	}
 	return message{code(p[1]), binary.LittleEndian.Uint64(p[2:]), binary.LittleEndian.Uint64(p[10:]), at, int(n), p[headerSize:]}, nil

@@ -8,7 +8,8 @@ import (
 )
 
 const (
-	pieceSize = 1 << 20
+	pieceSize  = 1 << 20
+	bufferSize = pieceSize + 4<<10
 	// spare buffers, beyond a pool's size, are only for streams that have none.
 	spare = 6
 	// longestStall is how long a disk may hold up every buffer before callers do without.
@@ -37,7 +38,7 @@ func (p *pool) take(ctx context.Context, patient bool) (Buffer, error) {
 	if !ok || buffer != nil {
 		return buffer, nil
 	}
-	buffer, err := p.register(pieceSize)
+	buffer, err := p.register(bufferSize)
 	if err != nil {
 		p.give(nil)
 	}

@@ -12,10 +12,10 @@ import (
 func FuzzMessage(f *testing.F) {
 	f.Add(message{opPush, 1, 2, 3, pieceSize, []byte("key")}.appendTo(nil))
 	f.Add(message{code: opRead, at: -1}.appendTo(nil))
-	f.Add(message{code: opRead, n: pieceSize + 1}.appendTo(nil))
+	f.Add(message{code: opRead, n: bufferSize + 1}.appendTo(nil))
 	f.Fuzz(func(t *testing.T, p []byte) {
 		m, err := parse(p)
-		if err == nil && (m.at < 0 || m.n > pieceSize || !bytes.Equal(m.appendTo(nil), p)) {
+		if err == nil && (m.at < 0 || m.n > bufferSize || !bytes.Equal(m.appendTo(nil), p)) {
 			t.Errorf("%x became %+v", p, m)
 		}
 	})
@@ -26,7 +26,7 @@ func TestPiecesFitTheirBuffersAndCoverTheStream(t *testing.T) {
 		at := int64(0)
 		for at < size {
 			n := pieceLength(at, size)
-			if n <= 0 || n > pieceSize {
+			if n <= 0 || n > bufferSize {
 				t.Fatalf("a piece of %d bytes at %d of %d", n, at, size)
 			}
 			at += int64(n)

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
+
 	"dyad/client/fetch"
 	"dyad/internal/mirror"
 	"dyad/internal/peer"
@@ -23,6 +25,8 @@ const (
 	// aheadFiles and aheadBytes bound how far one program is read ahead of.
 	aheadFiles = 4 * peer.MaxBundle
 	aheadBytes = 64 << 20
+	// aheadAtOnce is how many files of a batch travel together, so that the waits of one hide those of another.
+	aheadAtOnce = 4
 	// vainBytes, and a tenth of what programs have read, bounds what has been fetched for a guess and not opened.
 	vainBytes = 64 << 20
 
@@ -182,22 +186,35 @@ func (c *Caller) fetchAhead(ctx context.Context, dir *store.Dir, entries []mirro
 		slices.SortStableFunc(entries, func(a, b mirror.Entry) int { return cmp.Compare(a.Owner, b.Owner) })
 	}
 	free, _ := dir.FreeBytes()
+	var fetches errgroup.Group
+	fetches.SetLimit(aheadAtOnce)
 	for len(entries) > 0 {
-		n := fetch.BundleSize(entries)
-		fetched := make([]bool, max(n, 1))
-		switch t, ok := c.targetIn(dir, entries[0].Name); {
-		case free < 4*aheadBytes || ctx.Err() != nil || c.gone():
-		case n > 0:
-			c.fetchBundle(ctx, dir, entries[:n], fetched)
-		case ok && t.Inspect(c.reader()).Presence == store.Absent:
-			fetched[0] = c.fetchFile(ctx, t, entries[0]) == nil
+		bundled := fetch.BundleSize(entries)
+		some := entries[:max(bundled, 1)]
+		entries = entries[len(some):]
+		get := func() error {
+			fetched := make([]bool, len(some))
+			switch t, ok := c.targetIn(dir, some[0].Name); {
+			case free < 4*aheadBytes || ctx.Err() != nil || c.gone():
+			case bundled > 0:
+				c.fetchBundle(ctx, dir, some, fetched)
+			case ok && t.Inspect(c.reader()).Presence == store.Absent:
+				fetched[0] = c.fetchFile(ctx, t, some[0]) == nil
+			}
+			for i, e := range some {
+				c.node.ahead.settle(dir.File(e.Name), fetched[i])
+			}
+			request.Advance(ctx)
+			return nil
 		}
-		for i, fetched := range fetched {
-			c.node.ahead.settle(dir.File(entries[i].Name), fetched)
+		// A bundle is bound by its installing, and a large file has several streams of its own.
+		if bundled > 0 || some[0].Size > aheadBytes/4 {
+			_ = get()
+		} else {
+			fetches.Go(get)
 		}
-		entries = entries[len(fetched):]
-		request.Advance(ctx)
 	}
+	_ = fetches.Wait()
 }
 
 // targetIn fails for a name that lies in the program's other directory.
