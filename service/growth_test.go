@@ -44,6 +44,11 @@ func (s *script) programGrowth(p *program, verb, path string, args []string) (_ 
 		return map[bool]string{true: done, false: "other bytes"}[bytes.Equal(got, want)], err
 	case "puts-at":
 		_, err = p.files[path].WriteAt(s.content(args[2]), int64(s.number(args[1])))
+	case "marks":
+		// Such a file takes long to sum, and little room.
+		for at := int64(0); err == nil && at < int64(s.number(args[1])); at += 1 << 20 {
+			_, err = p.files[path].WriteAt([]byte("mark"), at)
+		}
 	case "reports-rewrite":
 		err = p.tell(local.OpHold, local.Rewrites, path)
 	case "writes-hashed", "reads-hashed":

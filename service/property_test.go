@@ -168,17 +168,15 @@ func (g *growth) write(file *os.File, at int, data []byte) error {
 	return err
 }
 
-// startReader starts one on a node that never writes, so that no writer changes the file under it.
+// startReader opens the file only on nodes that never write it, since a writer changes it under its own node's readers.
 func (g *growth) startReader() {
 	n, way := g.nodes[2+g.random.IntN(2)], g.random.IntN(4)
 	op, flags := local.OpOpen, local.Read
-	if way == 0 {
-		op = local.OpFollow
-	} else if way == 1 {
+	switch way {
+	case 0:
+		op, n = local.OpFollow, g.nodes[g.random.IntN(4)]
+	case 1:
 		flags |= local.TakesStream
-	}
-	if op == local.OpFollow && g.random.IntN(2) == 0 {
-		n = g.nodes[g.random.IntN(2)]
 	}
 	r, least := g.connect(n, "DYAD_STREAM=*"), g.newest()
 	g.readers.Go(func() {

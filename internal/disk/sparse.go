@@ -45,7 +45,7 @@ func Written(fd int, offset int64) (size, final int64, err error) {
 	}
 	if st.Blocks*512 < st.Size && offset < st.Size {
 		if hole, err := unix.Seek(fd, offset, unix.SEEK_HOLE); err == nil && hole < st.Size {
-			return st.Size, max(offset, hole-int64(st.Blksize)), nil
+			return st.Size, max(offset, hole-int64(st.Blksize)), nil //nolint:unconvert // it has 32 bits on arm64
 		}
 	}
 	return st.Size, st.Size, nil

@@ -92,7 +92,7 @@ func (s *Server) awaitGrowth(ctx context.Context, sp *store.Space, g *store.Grow
 	defer sp.Unwatch(req.Name, wake)
 	if req.Op == peer.Tail {
 		defer s.writes.Arm(g.FD, wake)()
-		if _, final, _ := disk.Written(g.FD, req.Offset); final > req.Offset || !g.File.BeingWritten() {
+		if _, final, _ := disk.Written(g.FD, req.Offset); final > req.Offset || !g.BeingWritten() {
 			return
 		}
 		pause = lookEvery
