@@ -44,11 +44,11 @@ func measured(t *testing.T, cmd *harness.Cmd, dir string) (report Report) {
 func TestEveryKindOfRowRuns(t *testing.T) {
 	chart := t.TempDir() + "/chart.svg"
 	report := measured(t, command(t, "--catalogs=embedded", "--modes=tcp", "--readers=1,2", "--pairs=2", "--nodes=4", "--svg", chart,
-		"--rows=fetch-4k,publish,handoff,range-4k,broadcast,md-644k,reopen,unnumbered,absent,latency-4k,origin,group"), t.TempDir())
-	if len(report.Results) != 17 {
+		"--rows=fetch-4k,publish,handoff,range-4k,broadcast,md-644k,reopen,unnumbered,absent,latency-4k,stream,appends,origin,group"), t.TempDir())
+	if len(report.Results) != 22 {
 		t.Fatalf("there are %d results", len(report.Results))
 	}
-	if group := report.Results[16]; group.Files != 4 || group.FilesPerSecond != 4/group.Seconds[0] {
+	if group := report.Results[21]; group.Files != 4 || group.FilesPerSecond != 4/group.Seconds[0] {
 		t.Errorf("the group's rate is in %+v", group)
 	}
 	var picture struct {
