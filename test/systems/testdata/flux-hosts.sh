@@ -3,7 +3,7 @@
 crosses_first() {
 	local counter=/sys/class/net/$FIRST/statistics/rx_bytes file=$dir/$RANDOM
 	local before=$(<"$counter")
-	flux exec -r 2 dyad run -- sh -c "head -c 5000000 /dev/zero > $file" && dyad fetch "$file"
+	flux exec -r 2 dyad run -- sh -c "head -c 5000000 /dev/urandom > $file" && dyad fetch "$file"
 	(($(<"$counter") - before >= 5000000))
 }
 for flags in '' '-m tcp' '--listen 10.88.0.0/24'; do
