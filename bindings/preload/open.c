@@ -71,9 +71,9 @@ static uint32_t request_flags(int flags) {
            (flags & O_CREAT && flags & O_EXCL ? DYAD_FLAG_EXCLUSIVE : 0);
 }
 
-int ask_to_open(struct answer *answer, int dirfd, const char *path, int flags, bool takes_stream) {
+int ask_to_open(struct answer *answer, int dirfd, const char *path, int flags, bool is_own) {
     bool follow = !(flags & O_NOFOLLOW) && !(flags & O_CREAT && flags & O_EXCL);
-    uint32_t asked = request_flags(flags) | (takes_stream ? DYAD_FLAG_TAKES_STREAM : 0);
+    uint32_t asked = request_flags(flags) | (is_own ? DYAD_FLAG_TAKES_STREAM : DYAD_FLAG_UNSEEN);
     int error = ask_stamped(answer, DYAD_OP_OPEN, asked, dirfd, path, follow, asked & DYAD_FLAG_WRITE ? dyad_open_begins() : 0);
     if (error || !(answer->outcome & DYAD_OUTCOME_TRACK)) dyad_open_ends(answer->stamp);
     if (error && answer->outcome & DYAD_OUTCOME_TRACK) release_unopened(answer->path);

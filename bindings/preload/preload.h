@@ -157,8 +157,9 @@ bool open_outside(int dirfd, const char *path, int flags, mode_t mode, int *fd);
 /* Asks, and has `opener` make the program's own call and return its descriptor.
  * If the file is to be read as it is written, `opener` is given that stream in place of -1. */
 int open_with(int dirfd, const char *path, int flags, int (*opener)(void *, int stream), void *context);
-/* After TRACK, the caller owes dyad_open_ends. If it takes a stream, it may find one in `placeholder`. */
-int ask_to_open(struct answer *answer, int dirfd, const char *path, int flags, bool takes_stream);
+/* After TRACK, the caller owes dyad_open_ends. If the open is its own, and not a child's,
+ * it may find a stream in `placeholder`, and must ask again after lost_race. */
+int ask_to_open(struct answer *answer, int dirfd, const char *path, int flags, bool is_own);
 
 /* immutable.c */
 void start_immutable(void);

@@ -3,6 +3,7 @@ package fetch
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -82,7 +83,10 @@ func (f *File) Into(ctx context.Context, to Target) (reused []checksum.BlockSum,
 	}
 	return reused, s.run(ctx, func() error {
 		err := s.transfer(ctx, d.missing(), func(ctx context.Context, route *peer.Route) error { return d.from(ctx, route, s.flags()|flags) })
-		if err == nil && !f.verified && e.Size > SmallFile {
+		if errors.Is(err, peer.ErrDamaged) {
+			// The file may have done more than grow, which its owner is then to say.
+			flags = 0
+		} else if err == nil && !f.verified && e.Size > SmallFile {
 			if err = s.stillUnchanged(ctx); err != nil {
 				return cmp.Or(d.forget(), err)
 			}

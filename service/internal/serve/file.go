@@ -74,7 +74,7 @@ func (s *Server) recheckedFile(ctx context.Context, f store.File, req *peer.Requ
 func (s *Server) recordedFile(ctx context.Context, f store.File, req *peer.Request, reply *dtl.Reply) answer {
 	r := f.Record()
 	// A caller that checks each block can go on with a file that has grown since it began.
-	outgrown := req.Op == peer.Get && req.Flags&peer.Checked != 0 && r.Version > req.Version && r.Size >= req.Offset+req.Length
+	outgrown := req.Op == peer.Get && req.Flags&peer.Checked != 0 && r.Owned() && r.Version > req.Version && r.Size >= req.Offset+req.Length
 	if r.Version != req.Version && !outgrown || r.State == ledger.Unpublished || r.State == ledger.Withdrawn || r.IsDir() ||
 		req.Flags&peer.AsOwner != 0 && (!r.Owned() || replacedFromAnotherDir(f, r.Version)) {
 		return missing
