@@ -72,10 +72,8 @@ func (d *download) begin(size int64, to Target) (reused []checksum.BlockSum, err
 		d.list = checksum.List{Size: size, Blocks: make([]checksum.BlockSum, 1)}
 	}
 	d.fd, d.states, d.first = to.FD, make([]blockState, len(d.list.Blocks)), 0
-	for _, b := range to.Have.Blocks {
-		if !d.list.Has(b) {
-			err = cmp.Or(err, disk.Clear(d.fd, b.Offset(), to.Have.End(b)))
-		}
+	for _, b := range to.Have.Without(d.list) {
+		err = cmp.Or(err, disk.Clear(d.fd, b.Offset(), to.Have.End(b)))
 	}
 	for i, b := range d.list.Blocks {
 		if to.Have.Has(b) {
@@ -270,6 +268,15 @@ func (d *download) record(i int) {
 	d.onArrival(d.list.End(b) - b.Offset())
 }
 
+// WritePart fills a part of a file that is to have a size. A large one gets holes
+// for zeros, and so must be given that size apart.
+func WritePart(fd int, size int64, p []byte, offset int64) error {
+	if size <= SmallFile {
+		return disk.WriteAt(fd, p, offset)
+	}
+	return disk.WriteSparse(fd, p, offset)
+}
+
 // blockWriter hashes each piece while it is still in the core's cache.
 type blockWriter struct {
 	*download
@@ -281,16 +288,12 @@ type blockWriter struct {
 }
 
 func (w *blockWriter) Write(p []byte) (int, error) {
-	write := disk.WriteSparse
-	if w.list.Size <= SmallFile {
-		write = disk.WriteAt
-	}
 	w.progress.Mark()
 	for rest := p; len(rest) > 0; {
 		b := w.list.Blocks[w.next]
 		piece := rest[:min(int64(len(rest)), w.list.End(b)-w.stream.At)]
 		w.touched = w.next + 1
-		if err := write(w.fd, piece, w.stream.At); err != nil {
+		if err := WritePart(w.fd, w.list.Size, piece, w.stream.At); err != nil {
 			return 0, err
 		}
 		rest = rest[len(piece):]

@@ -75,6 +75,11 @@ func (l List) At(index int64) BlockSum {
 // Has reports whether the file has a block with those bytes in that place.
 func (l List) Has(b BlockSum) bool { return b.Offset() < l.Size && l.At(b.Index) == b }
 
+// Without returns the blocks that another file lacks.
+func (l List) Without(other List) []BlockSum {
+	return slices.DeleteFunc(slices.Clone(l.Blocks), other.Has)
+}
+
 // Whole returns the list of the whole blocks that end at or before an offset.
 func (l List) Whole(end int64) List {
 	count := min(end, l.Size) / Block

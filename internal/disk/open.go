@@ -65,7 +65,7 @@ func OpenToRead(path string) (int, Stamp, error) {
 
 // ReopenToRead returns a read-only descriptor of an open file, named or not.
 func ReopenToRead(fd int) (int, error) {
-	return unix.Open("/proc/self/fd/"+strconv.Itoa(fd), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	return unix.Open(pathOf(fd), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 }
 
 // OpenDir opens a directory as the base of other calls, making it if asked.
@@ -146,7 +146,7 @@ func Chmod(path string, permissions uint16) error {
 		mode |= stamp.Mode & 0o7000
 	}
 	// Only through /proc can a file that may not be read be changed by its descriptor.
-	return unix.Chmod("/proc/self/fd/"+strconv.Itoa(fd), mode)
+	return unix.Chmod(pathOf(fd), mode)
 }
 
 // SetMtime sets the time of a file's last change.
@@ -219,3 +219,6 @@ func MakeSticky(path string) error {
 	defer unix.Close(fd)
 	return unix.Fchmod(fd, stamp.Mode&0o7777|unix.S_ISVTX)
 }
+
+// pathOf names an open file, even one that has no name.
+func pathOf(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/zeebo/xxh3"
 	"golang.org/x/sys/unix"
 
 	"dyad/client/fetch"
@@ -132,7 +131,10 @@ func (s *Server) sendGrowing(ctx context.Context, g *store.Growing, req *peer.Re
 }
 
 func sendSummed(reply *dtl.Reply, body []byte) answer {
-	reply.Head = append(peer.Head{Status: peer.OK, Length: int64(len(body)), Sum: xxh3.Hash(body)}.Append(reply.Head), body...)
+	_ = peer.AppendSummed(reply, int64(len(body)), func(p []byte) error {
+		copy(p, body)
+		return nil
+	})
 	return sent
 }
 

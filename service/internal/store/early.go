@@ -141,7 +141,6 @@ func (e *Early) Write(p []byte) error {
 	before := e.stream.At
 	e.stream.Add(p)
 	if err := disk.WriteSparse(e.fd, p, before); err != nil {
-		e.stream = checksum.Stream{}
 		e.drop()
 		return err
 	}

@@ -119,21 +119,13 @@ func (s *Stage) takeOver(old outdated, worthwhile bool) (changes int, ok bool) {
 // patch turns the outdated copy into the new version, and closes changes.
 func (s *Stage) patch(ctx context.Context, changes int, old, list checksum.List) (err error) {
 	defer unix.Close(changes)
-	for _, b := range old.Blocks {
-		if !list.Has(b) {
-			err = cmp.Or(err, disk.Clear(s.file.FD, b.Offset(), old.End(b)))
-		}
+	for _, b := range old.Without(list) {
+		err = cmp.Or(err, disk.Clear(s.file.FD, b.Offset(), old.End(b)))
 	}
 	if err = cmp.Or(err, unix.Ftruncate(s.file.FD, list.Size)); err != nil {
 		return failure.Disk("store it", err)
 	}
-	var changed []checksum.BlockSum
-	for _, b := range list.Blocks {
-		if !old.Has(b) {
-			changed = append(changed, b)
-		}
-	}
-	if err = s.copyBlocks(ctx, changes, list, changed); err == nil {
+	if err = s.copyBlocks(ctx, changes, list, list.Without(old)); err == nil {
 		s.file.Admit()
 	}
 	return err

@@ -193,11 +193,7 @@ func (s *Stage) Complete(list checksum.List) (uint64, error) {
 
 // WriteAt fills a part of the file. A large one gets holes for zeros.
 func (s *Stage) WriteAt(p []byte, offset int64) error {
-	write := disk.WriteSparse
-	if s.Entry.Size <= fetch.SmallFile {
-		write = disk.WriteAt
-	}
-	if err := write(s.file.FD, p, offset); err != nil {
+	if err := fetch.WritePart(s.file.FD, s.Entry.Size, p, offset); err != nil {
 		return failure.Disk("store it", err)
 	}
 	s.transfer.Arrived.Add(int64(len(p)))
