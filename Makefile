@@ -32,7 +32,7 @@ LONG_TESTS = $(shell sed -n 's/^Test.*/^&$$/p' test/long.txt | paste -sd'|')
 OUTPUTS := $(BUILD)/bin/dyad
 TESTS   :=
 LINTS   :=
-include bindings/glibc/build.mk
+include bindings/glibc/build.mk internal/device/build.mk
 include $(filter-out bindings/glibc/%,$(wildcard bindings/*/build.mk)) service/fluxmodule/build.mk
 include internal/bench/programs/build.mk packaging/build.mk
 

@@ -1,6 +1,6 @@
 # The C library. The C++ streams are headers on top of it, so the three names
 # that programs link are one library.
-C_INPUTS  := $(wildcard bindings/c/*.[ch] bindings/stub/*.[ch])
+C_INPUTS  := $(wildcard bindings/c/*.[ch] bindings/stub/*.[ch]) $(DEVICE_INPUTS)
 HEADERS   := $(shell find bindings/c/include bindings/cxx/include -type f)
 INSTALLED_HEADERS := $(patsubst bindings/c/%,$(BUILD)/%,$(HEADERS:bindings/cxx/%=$(BUILD)/%))
 

@@ -92,6 +92,16 @@ dyad_rc_t dyad_enter(const struct dyad_ctx *ctx, unsigned roles, struct dyad_cli
 /* dyad_enter and dyad_send_at. An unmanaged path is reported as a failure. */
 dyad_rc_t dyad_request(const struct dyad_ctx *ctx, struct dyad_request *request, const char *fname);
 
+/* dyad_request of a READ whose buffer is in device memory. With `guessed`, the caller
+ * has not said so: all that is known is that the processor cannot write there. */
+dyad_rc_t dyad_request_to_device(const struct dyad_ctx *ctx, struct dyad_request *request, const char *fname,
+                                 void *stream, bool guessed);
+
+/* dyad_request of a READ whose buffer a pipeline writes to. No copy is under way afterwards. */
+struct dyad_pipeline;
+dyad_rc_t dyad_request_through(const struct dyad_ctx *ctx, struct dyad_request *request, const char *fname,
+                               struct dyad_pipeline *pipeline);
+
 #define DYAD_ROLE_ANY (DYAD_ROLE_PRODUCER | DYAD_ROLE_CONSUMER)
 #define DYAD_LINKS_TO_FOLLOW 40
 #define DYAD_ERROR_MAX (DYAD_PATH_MAX + 1024)

@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include "../../internal/device/device.h"
+
 static dyad_rc_t locate(struct dyad_client *client, struct dyad_request *request, const char *fname,
                         uint32_t flags, struct dyad_location *location)
 {
@@ -94,13 +96,14 @@ dyad_rc_t dyad_stat(dyad_ctx_t *ctx, const char *fname, bool should_wait, dyad_f
     return rc == DYAD_RC_UNTRACKED ? dyad_fail_unmanaged(fname) : rc;
 }
 
-dyad_rc_t dyad_read_range(dyad_ctx_t *ctx, const char *fname, uint64_t version, int64_t offset,
-                          void *buffer, size_t length, size_t *count)
+/* stream is NULL unless the caller has said that the buffer is for CUDA. */
+static dyad_rc_t read_range(dyad_ctx_t *ctx, const char *fname, uint64_t version, int64_t offset,
+                            void *buffer, size_t length, void *const *stream, size_t *count)
 {
     if (count)
         *count = 0;
     if (!fname || !count || (!buffer && length))
-        return dyad_fail_null(__func__);
+        return dyad_fail_null(stream ? "dyad_read_range_cuda" : "dyad_read_range");
     if (offset < 0)
         return dyad_fail(DYAD_RC_BADBUF, EINVAL, "%s: the offset %lld is negative", fname,
                          (long long)offset);
@@ -110,8 +113,22 @@ dyad_rc_t dyad_read_range(dyad_ctx_t *ctx, const char *fname, uint64_t version, 
         .call = {.op = DYAD_OP_READ, .a = offset, .b = (int64_t)length, .version = version,
                  .into = buffer, .into_capacity = length},
         .roles = DYAD_ROLE_ANY};
-    dyad_rc_t rc = dyad_request(ctx, &request, fname);
+    dyad_rc_t rc = length && (stream || !dyad_host_can_write((uintptr_t)buffer))
+                       ? dyad_request_to_device(ctx, &request, fname, stream ? *stream : NULL, !stream)
+                       : dyad_request(ctx, &request, fname);
     if (rc == DYAD_RC_OK)
         *count = (size_t)request.call.value;
     return rc;
+}
+
+dyad_rc_t dyad_read_range(dyad_ctx_t *ctx, const char *fname, uint64_t version, int64_t offset,
+                          void *buffer, size_t length, size_t *count)
+{
+    return read_range(ctx, fname, version, offset, buffer, length, NULL, count);
+}
+
+dyad_rc_t dyad_read_range_cuda(dyad_ctx_t *ctx, const char *fname, uint64_t version, int64_t offset,
+                               void *buffer, size_t length, void *stream, size_t *count)
+{
+    return read_range(ctx, fname, version, offset, buffer, length, &stream, count);
 }

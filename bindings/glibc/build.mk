@@ -8,7 +8,7 @@ FIRST_GLIBC := $(if $(filter x86_64,$(shell uname -m)),GLIBC_2.2.5,GLIBC_2.17)
 OLD_LIBDL      := $(GLIBC_LINK)/libdl.so.2
 OLD_LIBPTHREAD := $(GLIBC_LINK)/libpthread.so.0
 
-$(OLD_LIBDL): MOVED := dladdr dlerror dlsym dlvsym
+$(OLD_LIBDL): MOVED := dladdr dlerror dlopen dlsym dlvsym
 $(OLD_LIBPTHREAD): MOVED := pthread_attr_getstack pthread_attr_getstacksize pthread_create pthread_detach \
 	pthread_getattr_np pthread_getspecific pthread_key_create pthread_setspecific pthread_sigmask
 

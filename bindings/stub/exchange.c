@@ -188,11 +188,16 @@ static int finish_call(struct reader *reader, const struct dyad_reply_header *fr
     return 0;
 }
 
+static int receive_for_caller(void *reader, void *into, size_t length) {
+    return receive_all(reader, into, length);
+}
+
 static int receive_in_place(struct reader *reader, const struct dyad_reply_header *frame) {
     struct dyad_call *call = reader->call;
     uint64_t position = (uint64_t)frame->value;
     if (position > call->into_capacity || frame->length > call->into_capacity - position)
         return reject_reply(call);
+    if (call->place) return call->place(call->context, position, frame->length, receive_for_caller, reader);
     return receive_all(reader, (char *)call->into + position, frame->length);
 }
 

@@ -69,6 +69,9 @@ enum dyad_role { DYAD_ROLE_PRODUCER = 1, DYAD_ROLE_CONSUMER = 2 };
  * that it is not managed. */
 unsigned dyad_stub_roles(const struct dyad_stub *stub, const char *resolved);
 
+/* Puts the next bytes of a DATA frame in a buffer. */
+typedef int dyad_receive(void *source, void *buffer, size_t length);
+
 /* One request and its result. Zero what is not needed. */
 struct dyad_call {
     enum dyad_op op;
@@ -86,6 +89,9 @@ struct dyad_call {
     void *into;
     size_t into_capacity;
     int (*on_data)(void *context, const void *bytes, size_t length);
+    /* If set, `into` is not written to. This gets each frame that fits in it instead,
+     * and must receive all of that, or return an errno value or receive's result. */
+    int (*place)(void *context, size_t position, size_t length, dyad_receive *receive, void *source);
     void *context;
 
     /* Receives the payload of a successful DONE, cut to fit. */

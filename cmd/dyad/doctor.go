@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"strings"
 	"time"
 
@@ -59,6 +60,7 @@ func doctorCommand() *cobra.Command {
 			d.checkFlux(place, fluxErr)
 			d.checkTransports(cmd.Context(), place)
 			d.checkFabric(cmd.Context(), place)
+			d.checkGPUs(cmd.Context())
 			d.checkGroup(cmd.Context(), env, place)
 			if d.failed {
 				return exitStatus(1)
@@ -176,6 +178,28 @@ func (d *doctor) tryDevice(ctx context.Context, place settings.Place, mode, devi
 		d.fail("%s over %s: %v: check the device and the library's own settings, or use another mode", mode, device, err)
 	} else {
 		d.ok("%s over %s: a transfer through the device works", mode, device)
+	}
+}
+
+// checkGPUs gives only notes: a GPU that is absent or busy harms no job that reads into host memory.
+func (d *doctor) checkGPUs(ctx context.Context) {
+	fmt.Println("Device buffers")
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	var working, failures strings.Builder
+	check := exec.CommandContext(ctx, installed("libexec/dyad/device-check"))
+	check.Env, check.Stdout, check.Stderr = withoutPreload(os.Environ()), &working, &failures
+	err := check.Run()
+	for line := range strings.Lines(working.String()) {
+		d.ok("%s: a copy through pinned buffers works", strings.TrimSpace(line))
+	}
+	for line := range strings.Lines(failures.String()) {
+		d.note("they do not work: %s", strings.TrimSpace(line))
+	}
+	if ctx.Err() != nil {
+		d.note("they do not work: the CUDA driver does not answer")
+	} else if err != nil && failures.Len() == 0 {
+		d.note("they could not be checked: %v", err)
 	}
 }
 

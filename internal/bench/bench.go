@@ -99,6 +99,10 @@ func Run(ctx context.Context, options Options) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
+	rows, leftOut, err := options.withoutUnusable(ctx, rows)
+	if err != nil {
+		return Report{}, err
+	}
 	done, total := 0, 0
 	for _, work := range rows {
 		total += len(options.setups(work)) * options.Repeat
@@ -107,6 +111,7 @@ func Run(ctx context.Context, options Options) (Report, error) {
 		return Report{}, errors.New("none of these modes works with these catalogs")
 	}
 	report := newReport(options)
+	report.LeftOut = leftOut
 	for _, work := range rows {
 		for _, setup := range options.setups(work) {
 			result := Result{Row: work.Name, Work: work.title(), Setup: setup, Count: work.count, Bytes: work.size}
@@ -138,7 +143,7 @@ func measure(ctx context.Context, options Options, work Row, result *Result, sta
 	defer func() { err = errors.Join(err, g.close()) }()
 	for number := range options.Repeat {
 		starting()
-		raw, err := g.inRound(ctx, work, fmt.Sprint("raw", number), false, work.raw)
+		raw, err := g.inRound(ctx, work, fmt.Sprint("raw", number), work.rawManaged, work.raw)
 		if err != nil {
 			return fmt.Errorf("the raw copy: %w", err)
 		}

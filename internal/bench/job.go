@@ -131,7 +131,10 @@ func (p *process) finish() (string, error) {
 	if p.ctx.Err() != nil {
 		_ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL)
 	}
-	name := filepath.Base(p.job.args[0]) + " " + p.job.args[min(1, len(p.job.args)-1)]
+	name := filepath.Base(p.job.args[0])
+	if len(p.job.args) > 1 {
+		name += " " + p.job.args[1]
+	}
 	switch {
 	case err == nil:
 		return strings.TrimSpace(p.greeting + "\n" + string(rest)), nil

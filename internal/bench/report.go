@@ -21,6 +21,8 @@ type Report struct {
 	Dir     string   `json:"dir"`
 	Repeat  int      `json:"repeat"`
 	Results []Result `json:"results"`
+	// LeftOut says which rows could not run here, and why.
+	LeftOut string `json:"left_out,omitempty"`
 }
 
 // Result is one row on one setup.
@@ -123,6 +125,9 @@ func (r Report) WriteTable(out io.Writer) error {
 	}
 	if err := table.Flush(); err != nil {
 		return err
+	}
+	if r.LeftOut != "" {
+		failures = append(failures, r.LeftOut)
 	}
 	_, err := fmt.Fprintf(out, "\n%s\n", strings.Join(slices.Concat(rates, failures, []string{r.caption() + "."}), "\n"))
 	return err

@@ -33,6 +33,8 @@ type Row struct {
 	run, raw func(*round) float64
 	// env is given to the programs that use DYAD.
 	env []string
+	// rawManaged says that the raw work uses DYAD too.
+	rawManaged bool
 	// oursOnly marks what LLNL's DYAD cannot do.
 	oursOnly bool
 
@@ -46,6 +48,7 @@ func Rows() []Row {
 		publishing = "Write and publish %d × %s"
 		frames     = "Molecular dynamics, %d frames of %s"
 		reading    = "Read %d × %s, unnumbered, "
+		toDevice   = "Read %d × %s into a GPU (raw: into host memory)"
 		closing    = "From close to a waiting reader, %d × %s"
 	)
 	return []Row{
@@ -59,6 +62,10 @@ func Rows() []Row {
 		{Name: "handoff", what: "Write to a waiting reader, %d × %s", count: 2000, size: 4 * kib, run: handOff, raw: rawFetch},
 		{Name: "range-4k", what: "Read %d ranges of %s", count: 2000, size: 4 * kib, fileSize: gib, run: ranges, raw: rawRanges, oursOnly: true},
 		{Name: "range-64k", what: "Read %d ranges of %s", count: 2000, size: 64 * kib, fileSize: gib, run: ranges, raw: rawRanges, oursOnly: true},
+		{Name: "device-64k", what: toDevice, count: 2000, size: 64 * kib, fileSize: gib,
+			run: readInto("device"), raw: readInto("host"), rawManaged: true, oursOnly: true},
+		{Name: "device-1g", what: toDevice, count: 1, size: gib, fileSize: gib,
+			run: readInto("device"), raw: readInto("host"), rawManaged: true, oursOnly: true},
 		{Name: "broadcast", what: "Broadcast %d × %s", count: 8, size: 28 * mib, run: fetch, raw: rawFetch},
 		{Name: "md-644k", what: frames, count: 128, size: 644 * kib, run: streamFrames, raw: rawFrames},
 		{Name: "md-28m", what: frames, count: 128, size: 28*mib + mib/2, run: streamFrames, raw: rawFrames},

@@ -48,6 +48,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "dyad_free_metadata": (c_int, _OUT),
     "dyad_stat": (c_int, c_void_p, c_char_p, c_bool, _OUT),
     "dyad_read_range": (c_int, c_void_p, c_char_p, c_uint64, c_int64, _OUT, c_size_t, _OUT),
+    "dyad_read_range_cuda": (c_int, c_void_p, c_char_p, c_uint64, c_int64, _OUT, c_size_t, c_void_p, _OUT),
     "dyad_follow": (c_int, c_void_p, c_char_p, c_bool, _OUT),
     "dyad_follow_read": (c_int, c_void_p, c_int, _OUT, c_size_t, _OUT),
     "dyad_prefetch": (c_int, c_void_p, POINTER(c_char_p), c_size_t, c_bool),

@@ -12,13 +12,13 @@ import operator
 import os
 import time
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from ctypes import byref, c_size_t, c_void_p
 from pathlib import Path
 from stat import S_ISDIR
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from pydyad import _native
+from pydyad import _device, _native
 from pydyad._native import AnyPath, call, encode
 from pydyad._stream import Stream
 from pydyad.errors import error_for
@@ -235,22 +235,34 @@ class Dyad:
         call(self._library.dyad_stat, self.ctx, encode(path), wait, byref(info))
         return FileInfo(info.version, info.size, info.mtime_ns, info.mode, info.owner_rank)
 
-    def read_into(self, path: AnyPath, buffer: WriteableBuffer, offset: int = 0, *, version: int = 0) -> int:
+    def read_into(
+        self, path: AnyPath, buffer: WriteableBuffer | _device.CudaArray, offset: int = 0, *, version: int = 0
+    ) -> int:
         """Fill a contiguous buffer from an offset, moving only those bytes; return their number.
 
         It is short only at the end of the file. The bytes are all of one version:
         the newest, or the one that stat gave (ESTALE once that is replaced).
+        An array on a GPU is filled after the work that is queued on its stream.
         """
-        with memoryview(buffer) as view:
+        interface = getattr(buffer, "__cuda_array_interface__", None)
+        if interface is not None:
+            memory = _device.memory_of(buffer, interface)
+            return self._read_range(self._library.dyad_read_range_cuda, path, version, offset, *memory)
+        with memoryview(cast("WriteableBuffer", buffer)) as view:
             if view.readonly or not view.c_contiguous:
-                raise TypeError("read_into needs a writable, C-contiguous buffer")
-            if operator.index(offset) < 0:
-                raise error_for(errno.EINVAL, f"{os.fsdecode(path)}: the offset is negative")
+                raise TypeError(_device.NOT_CONTIGUOUS)
             # The view keeps the memory in place; ctypes need not hold it too.
             address = ctypes.addressof(ctypes.c_char.from_buffer(view)) if view.nbytes else None
-            count = c_size_t()
-            where = min(operator.index(offset), _LARGEST_OFFSET), address, view.nbytes
-            call(self._library.dyad_read_range, self.ctx, encode(path), version, *where, byref(count))
+            return self._read_range(self._library.dyad_read_range, path, version, offset, address, view.nbytes)
+
+    def _read_range(
+        self, read: Callable[..., int], path: AnyPath, version: int, offset: int, *memory: int | None
+    ) -> int:
+        offset = operator.index(offset)
+        if offset < 0:
+            raise error_for(errno.EINVAL, f"{os.fsdecode(path)}: the offset is negative")
+        count = c_size_t()
+        call(read, self.ctx, encode(path), version, min(offset, _LARGEST_OFFSET), *memory, byref(count))
         return count.value
 
     def follow(self, path: AnyPath, *, until_sealed: bool = False) -> io.BufferedReader:

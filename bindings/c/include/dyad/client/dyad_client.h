@@ -58,10 +58,18 @@ DYAD_DLL_EXPORTED dyad_rc_t dyad_stat(dyad_ctx_t *ctx, const char *fname, bool s
  * *count, which is short only at the end of the file. It waits where an open
  * would. The bytes are all of one version: the newest if version is 0, else
  * the one that dyad_stat gave, or the call fails with ESTALE. After a failure
- * the contents of buffer mean nothing. */
+ * the contents of buffer mean nothing.
+ * For a CUDA device pointer it is dyad_read_range_cuda with a null stream. */
 DYAD_DLL_EXPORTED dyad_rc_t dyad_read_range(dyad_ctx_t *ctx, const char *fname, uint64_t version,
                                             int64_t offset, void *buffer, size_t length,
                                             size_t *count);
+
+/* dyad_read_range into device memory, or any other that CUDA can copy to. It first
+ * waits for the work that is queued on stream, a cudaStream_t or CUstream, where NULL
+ * is the legacy default stream. It returns when the bytes are on the device. */
+DYAD_DLL_EXPORTED dyad_rc_t dyad_read_range_cuda(dyad_ctx_t *ctx, const char *fname, uint64_t version,
+                                                 int64_t offset, void *buffer, size_t length,
+                                                 void *stream, size_t *count);
 
 /* Waits until a file is published or a writer has begun it, and sets *fd to a
  * descriptor that reads like a pipe, which the caller closes. It ends when the file

@@ -10,14 +10,14 @@ extern "C" {
 
 typedef enum dyad_core_return_codes {
     DYAD_RC_OK = 0,
-    DYAD_RC_SYSFAIL = -1,           /* out of memory, or a signal ended a wait */
+    DYAD_RC_SYSFAIL = -1,           /* out of memory, a signal ended a wait, or CUDA failed */
     DYAD_RC_NOCTX = -1000,          /* no context, one without directories, or a failed init */
     DYAD_RC_BADMETADATA = -1001,    /* dyad_get_metadata found no such file */
     DYAD_RC_BADFIO = -1002,         /* the path or the file is at fault; see errno */
     DYAD_RC_BADMANAGEDPATH = -1003, /* the context lacks the directory that the call needs */
     DYAD_RC_BADDTLMODE = -1004,     /* the mode is unknown or unavailable */
     DYAD_RC_UNTRACKED = -1005,      /* the path is not managed */
-    DYAD_RC_BADBUF = -1010,         /* a null pointer or a negative offset */
+    DYAD_RC_BADBUF = -1010,         /* a null pointer, a negative offset or an unusable buffer */
     DYAD_RC_FLUXFAIL = -2000,       /* no service answers */
     DYAD_RC_BADCOMMIT = -2001,      /* the catalog did not take the entry */
     DYAD_RC_NOTFOUND = -2002,       /* the file is absent, or DYAD_TIMEOUT ran out */
