@@ -1,3 +1,5 @@
+//go:build cgo
+
 // Package cuda reads ranges of a DYAD group's files into CUDA device memory.
 //
 // It needs cgo, but no CUDA toolkit: it calls the driver that the program has

@@ -55,16 +55,41 @@ static int find_allocation(const struct dyad_driver *driver, uintptr_t address, 
     return dyad_driver_check(result, "look the buffer up", fault);
 }
 
+static int refuse_short(size_t length, size_t room, struct dyad_fault *fault)
+{
+    return dyad_fault_set(fault, EINVAL, "the buffer is too short: %zu bytes were asked for, and its memory ends after %zu",
+                          length, room);
+}
+
 static int check_bounds(const struct allocation *found, uintptr_t address, size_t length, struct dyad_fault *fault)
 {
+    if (found->type) {
+        size_t room = found->start + found->size - address;
+        return length > room ? refuse_short(length, room, fault) : 0;
+    }
     /* Where the device shares the host's page tables, its arrays may come from malloc. */
-    if (!found->type && (length > UINTPTR_MAX - address || !dyad_host_can_write(address) ||
-                         !dyad_host_can_write(address + length - 1)))
-        return dyad_fault_set(fault, EFAULT, "the buffer is neither device memory nor writable host memory");
-    size_t room = found->start + found->size - address;
-    if (found->type && length > room)
-        return dyad_fault_set(fault, EINVAL, "the buffer is too short: %zu bytes were asked for, and its "
-                              "allocation ends after %zu", length, room);
+    if (length <= UINTPTR_MAX - address && dyad_host_can_write(address) && dyad_host_can_write(address + length - 1))
+        return 0;
+    return dyad_fault_set(fault, EFAULT, "the buffer is neither device memory nor writable host memory");
+}
+
+/* An allocation may be a reserved range, of which only parts are mapped. The driver
+ * takes an address between them for the host's, and crashes as it copies there. */
+static int check_mappings(const struct dyad_driver *driver, uintptr_t address, size_t length, struct dyad_fault *fault)
+{
+    cu_address base;
+    size_t size;
+    for (cu_address at = address; at - address < length; at = base + size) {
+        cu_result result = driver->cuMemGetAddressRange(&base, &size, at);
+        if (result == DYAD_CUDA_ERROR_NOT_FOUND || result == DYAD_CUDA_ERROR_INVALID_VALUE)
+            return refuse_short(length, at - address, fault);
+        if (result)
+            return dyad_driver_check(result, "use the buffer's device", fault);
+        unsigned access = 0;
+        driver->cuPointerGetAttribute(&access, DYAD_CU_POINTER_ATTRIBUTE_ACCESS_FLAGS, at);
+        if (access == DYAD_CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READ)
+            return dyad_fault_set(fault, EFAULT, "the buffer is read-only device memory");
+    }
     return 0;
 }
 
@@ -75,24 +100,17 @@ static cu_result choose_context(const struct dyad_driver *driver, const struct a
 {
     if ((*context = found->context))
         return 0;
-    int device, current_device;
+    int device, current_device = -1;
     cu_result result = driver->cuDeviceGet(&device, found->type ? found->ordinal : 0);
-    if (result)
+    if (!result)
+        result = driver->cuCtxGetCurrent(context);
+    if (!result && *context)
+        result = driver->cuCtxGetDevice(&current_device);
+    if (result || (*context && (current_device == device || !found->type)))
         return result;
-    if (!driver->cuCtxGetDevice(&current_device) && (current_device == device || !found->type))
-        return driver->cuCtxGetCurrent(context);
     if (!(result = driver->cuDevicePrimaryCtxRetain(context, device)))
         *retained = device;
     return result;
-}
-
-static int check_writable(const struct dyad_driver *driver, uintptr_t address, struct dyad_fault *fault)
-{
-    unsigned access = 0;
-    driver->cuPointerGetAttribute(&access, DYAD_CU_POINTER_ATTRIBUTE_ACCESS_FLAGS, address);
-    return access == DYAD_CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READ
-               ? dyad_fault_set(fault, EFAULT, "the buffer is read-only device memory")
-               : 0;
 }
 
 /* The copies do not go on the caller's stream: there they would tie up the shared
@@ -121,7 +139,9 @@ static int open_range(struct dyad_device_range *range, uintptr_t address, size_t
     cu_result result = choose_context(driver, &found, &context, &range->retained);
     if (result || (result = dyad_driver_enter(context, &visit)))
         return dyad_driver_check(result, "use the buffer's device", fault);
-    if (!check_writable(driver, address, fault) && !await_stream(driver, stream, fault))
+    if (found.type == DYAD_CU_MEMORYTYPE_DEVICE)
+        check_mappings(driver, address, length, fault);
+    if (!fault->error && !await_stream(driver, stream, fault))
         range->pipeline = dyad_pinned_pipeline(driver, context, fault);
     dyad_driver_leave(&visit);
     return fault->error;

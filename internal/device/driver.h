@@ -1,5 +1,5 @@
 /* The part of the CUDA driver's interface that DYAD calls, declared here so that
- * the build needs no toolkit. testdata/declarations.c compares it with cuda.h. */
+ * the build needs no toolkit. A test in test/device compares it with cuda.h. */
 #ifndef DYAD_DEVICE_DRIVER_H
 #define DYAD_DEVICE_DRIVER_H
 
@@ -15,8 +15,10 @@ typedef struct CUevent_st *cu_event;
 
 /* Each is DYAD_ and the name in cuda.h. */
 #define DYAD_CUDA_CONSTANTS(X)                    \
+    X(CUDA_ERROR_INVALID_VALUE, 1)                \
     X(CUDA_ERROR_OUT_OF_MEMORY, 2)                \
     X(CUDA_ERROR_NOT_INITIALIZED, 3)              \
+    X(CUDA_ERROR_NOT_FOUND, 500)                  \
     X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906)    \
     X(CU_POINTER_ATTRIBUTE_CONTEXT, 1)            \
     X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)        \
@@ -26,6 +28,7 @@ typedef struct CUevent_st *cu_event;
     X(CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12)        \
     X(CU_POINTER_ATTRIBUTE_ACCESS_FLAGS, 16)      \
     X(CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READ, 1)   \
+    X(CU_MEMORYTYPE_DEVICE, 2)                    \
     X(CU_STREAM_NON_BLOCKING, 1)                  \
     X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)          \
     X(CU_EVENT_DISABLE_TIMING, 2)
@@ -47,6 +50,7 @@ enum { DYAD_CUDA_CONSTANTS(DYAD_CUDA_ENUMERATOR) };
     X(cuCtxPopCurrent, "_v2", (cu_context *))                                   \
     X(cuThreadExchangeStreamCaptureMode, "", (unsigned *))                      \
     X(cuMemAllocHost, "_v2", (void **, size_t))                                 \
+    X(cuMemGetAddressRange, "_v2", (cu_address *, size_t *, cu_address))        \
     X(cuMemcpyAsync, "", (cu_address, cu_address, size_t, cu_stream))           \
     X(cuStreamCreate, "", (cu_stream *, unsigned))                              \
     X(cuStreamDestroy, "_v2", (cu_stream))                                      \

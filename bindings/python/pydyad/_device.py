@@ -75,9 +75,12 @@ def _is_contiguous(shape: Sequence[int], strides: Sequence[int] | None, item_siz
     return True
 
 
-def _stream(array: object, interface: Mapping[str, Any]) -> Any:
-    # PyTorch names no stream here. Its own operations on a tensor go on the current one.
+def _stream(array: Any, interface: Mapping[str, Any]) -> Any:
     torch = sys.modules.get("torch")
-    if torch and isinstance(array, torch.Tensor):
-        return torch.cuda.current_stream(array.device).cuda_stream
-    return interface.get("stream") or 0
+    # In a forked child PyTorch is not initialised, and the library will say why.
+    if not (torch and isinstance(array, torch.Tensor) and torch.cuda.is_initialized()):
+        return interface.get("stream") or 0
+    # PyTorch's interface leaves out these two flags, and the stream.
+    if array.is_conj() or array.is_neg():
+        raise TypeError("read_into cannot fill a conjugate or negative view, whose values are not its bytes")
+    return torch.cuda.current_stream(array.device).cuda_stream

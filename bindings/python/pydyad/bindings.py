@@ -253,7 +253,8 @@ class Dyad:
                 raise TypeError(_device.NOT_CONTIGUOUS)
             # The view keeps the memory in place; ctypes need not hold it too.
             address = ctypes.addressof(ctypes.c_char.from_buffer(view)) if view.nbytes else None
-            return self._read_range(self._library.dyad_read_range, path, version, offset, address, view.nbytes)
+            read = self._library.dyad_read_range
+            return self._read_range(read, path, version, offset, address, view.nbytes)
 
     def _read_range(
         self, read: Callable[..., int], path: AnyPath, version: int, offset: int, *memory: int | None
