@@ -76,6 +76,16 @@ func TestTheLargeRowsRunWithSmallFiles(t *testing.T) {
 	}
 }
 
+func TestWithoutAGPUItsRowsAreLeftOutAloud(t *testing.T) {
+	t.Setenv("CUDA_VISIBLE_DEVICES", "")
+	rows, leftOut, err := Options{Prefix: harness.Path(t)}.withoutUnusable(t.Context(), Rows())
+	var table strings.Builder
+	_ = Report{LeftOut: leftOut}.WriteTable(&table)
+	if err != nil || len(rows) != len(Rows())-2 || !strings.Contains(table.String(), "no CUDA device") {
+		t.Errorf("%d rows are left (%v), and the table is\n%s", len(rows), err, &table)
+	}
+}
+
 func TestLatencyAllowsForTheWritersClock(t *testing.T) {
 	anHourAhead := []string{"unshare", "--user", "--map-root-user", "--time", "--monotonic=3600", "--fork", "--kill-child"}
 	if _, err := (job{args: append(anHourAhead, "true")}).run(t.Context()); err != nil {

@@ -15,6 +15,7 @@ var excuses = []string{
 	"is not built in: it needs margo",
 	"set DYAD_TEST_HEAVY=1",
 	"this machine has no RDMA port",
+	"this machine has no GPU",
 	"this UCX connects without blocking",
 }
 
