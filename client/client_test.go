@@ -36,17 +36,9 @@ func want(t *testing.T, err, target error) {
 	}
 }
 
-func dial(t *testing.T, n *harness.Node, options ...client.Option) *client.Client {
-	t.Helper()
-	c, err := client.Dial(t.Context(), append(options, client.WithEnviron(n.Environ()))...)
-	check(t, err)
-	t.Cleanup(func() { _ = c.Close() })
-	return c
-}
-
 func startPair(t *testing.T, options ...client.Option) (g *harness.Group, producer, consumer *client.Client) {
 	g = harness.Start(t, harness.Options{Split: true, Mode: "tcp"})
-	return g, dial(t, g.Nodes[0]), dial(t, g.Nodes[1], options...)
+	return g, g.Nodes[0].Dial(), g.Nodes[1].Dial(options...)
 }
 
 func publish(t *testing.T, c *client.Client, name string, data []byte) {
@@ -244,7 +236,7 @@ func TestFS(t *testing.T) {
 		origin := t.TempDir()
 		check(t, os.CopyFS(origin, fstest.MapFS{"d/old": {Data: []byte("old")}, "o/p": {Data: []byte("p")}}))
 		g := harness.Start(t, harness.Options{Catalog: catalog, Split: true, Flags: []string{"--origin", origin}})
-		producer, consumer := dial(t, g.Nodes[0]), dial(t, g.Nodes[1])
+		producer, consumer := g.Nodes[0].Dial(), g.Nodes[1].Dial()
 		publish(t, producer, "a b", randomBytes(500))
 		publish(t, producer, "d/e/empty", nil)
 		publish(t, producer, "d/fetched", []byte("here"))
@@ -273,7 +265,7 @@ func TestBadInput(t *testing.T) {
 	if _, err = client.Dial(ctx, client.WithEnviron(append(n.Environ(), "DYAD_TIMEOUT=soon"))); err == nil || !strings.Contains(err.Error(), "DYAD_TIMEOUT") {
 		t.Errorf("a bad setting gave %v", err)
 	}
-	c := dial(t, n)
+	c := n.Dial()
 	check(t, os.Symlink("loop", n.Consumer+"/loop"))
 	check(t, os.Symlink("/etc/passwd", n.Consumer+"/outward"))
 	for name, target := range map[string]error{
@@ -294,5 +286,5 @@ func TestDialStartsAServiceInsideFlux(t *testing.T) {
 	n := harness.New(t, harness.Options{Catalog: harness.Flux, Nodes: 1}).Nodes[0]
 	t.Setenv("PATH", harness.Path(t, "bin")+":"+os.Getenv("PATH"))
 	n.Env = []string{"DYAD_PATH_PRODUCER=" + n.Producer}
-	publish(t, dial(t, n), "f", []byte("hello"))
+	publish(t, n.Dial(), "f", []byte("hello"))
 }

@@ -46,7 +46,7 @@ func TestStreamAndFollow(t *testing.T) {
 
 func TestAStreamThatFailsSaysWhyAndNeverEnds(t *testing.T) {
 	g := harness.Start(t, harness.Options{Mode: "tcp"})
-	a, b := dial(t, g.Nodes[0]), dial(t, g.Nodes[1])
+	a, b := g.Nodes[0].Dial(), g.Nodes[1].Dial()
 	w := must(a.OpenFile(t.Context(), "f", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o644))
 	must(w.WriteString("first"))
 	ctx, cancel := context.WithCancel(t.Context())

@@ -20,7 +20,7 @@ func eachRules(t *testing.T, test func(t *testing.T, g *harness.Group, a, b *cli
 		flag := fmt.Sprint("--posix=", posix)
 		t.Run(flag, func(t *testing.T) {
 			g := harness.Start(t, harness.Options{Mode: "tcp", Flags: []string{flag}})
-			a, b := dial(t, g.Nodes[0], client.WithNotices(func(string) {})), dial(t, g.Nodes[1], client.WithNotices(func(string) {}))
+			a, b := g.Nodes[0].Dial(client.WithNotices(func(string) {})), g.Nodes[1].Dial(client.WithNotices(func(string) {}))
 			if a.Service().Posix != posix {
 				t.Errorf("the service is %+v", a.Service())
 			}
@@ -166,7 +166,7 @@ func TestNames(t *testing.T) {
 
 func TestOneNodeWinsAClaim(t *testing.T) {
 	g := harness.Start(t, harness.Options{Mode: "tcp", Flags: []string{"--posix"}})
-	a, b := dial(t, g.Nodes[0]), dial(t, g.Nodes[1])
+	a, b := g.Nodes[0].Dial(), g.Nodes[1].Dial()
 	for i := range 10 {
 		name, other := fmt.Sprint(i), make(chan error)
 		claim := func(c *client.Client) error {

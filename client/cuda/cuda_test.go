@@ -11,7 +11,6 @@ import (
 	"syscall"
 	"testing"
 
-	"dyad/client"
 	"dyad/test/harness"
 )
 
@@ -51,15 +50,7 @@ func TestPiecesLandInTheirPlaces(t *testing.T) {
 func TestBadInputWithoutADriver(t *testing.T) {
 	n := harness.Start(t, harness.Options{Nodes: 1}).Nodes[0]
 	n.Produce("f", 100, 1)
-	c, err := client.Dial(t.Context(), client.WithEnviron(n.Environ()))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer c.Close()
-	file, err := c.Open(t.Context(), "f")
-	if err != nil {
-		t.Fatal(err)
-	}
+	file := n.Open("f")
 	want := func(length int, offset int64, target error) {
 		t.Helper()
 		if n, err := ReadAt(file, Buffer{Address: 4096, Length: length}, offset); n != 0 || !errors.Is(err, target) {

@@ -54,12 +54,7 @@ func TestC(t *testing.T) {
 }
 
 func TestCUnderSanitizers(t *testing.T) {
-	flags := []string{"-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-ldl"}
-	for _, part := range []string{"bindings/c", "bindings/stub", "internal/device"} {
-		sources, _ := filepath.Glob(harness.Source(t, part, "*.c"))
-		flags = append(flags, sources...)
-	}
-	testC(t, harness.Embedded, link(t, "api.c", flags...))
+	testC(t, harness.Embedded, link(t, "api.c", harness.WithLibrarySources(t, "address,undefined")...))
 }
 
 func TestStreams(t *testing.T) {

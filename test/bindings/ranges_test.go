@@ -28,15 +28,7 @@ func BenchmarkRange(b *testing.B) {
 		}
 	}
 	inGo := func(options ...client.Option) func() time.Duration {
-		c, err := client.Dial(b.Context(), append(options, client.WithEnviron(reader.Environ()))...)
-		if err != nil {
-			b.Fatal(err)
-		}
-		b.Cleanup(func() { _ = c.Close() })
-		file, err := c.Open(b.Context(), "f0")
-		if err != nil {
-			b.Fatal(err)
-		}
+		file := reader.Open("f0", options...)
 		buffer := make([]byte, length)
 		return func() time.Duration {
 			start := time.Now()

@@ -14,7 +14,6 @@ import (
 	"testing"
 	"time"
 
-	"dyad/client"
 	"dyad/client/cuda"
 	"dyad/test/harness"
 )
@@ -50,23 +49,10 @@ func TestCOnAGPU(t *testing.T) {
 	})
 }
 
-func openFile(t testing.TB, n *harness.Node) *client.File {
-	c, err := client.Dial(t.Context(), client.WithEnviron(n.Environ()))
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = c.Close() })
-	file, err := c.Open(t.Context(), "f")
-	if err != nil {
-		t.Fatal(err)
-	}
-	return file
-}
-
 func TestGoOnAGPU(t *testing.T) {
 	needGPU(t)
 	g := startWithFile(t)
-	file := openFile(t, g.Nodes[1])
+	file := g.Nodes[1].Open("f")
 	original, _ := os.ReadFile(g.Nodes[0].Producer + "/f")
 	address, contents := allocate(t, fileSize)
 
@@ -135,7 +121,7 @@ func BenchmarkGo(b *testing.B) {
 	const size = 1 << 30
 	g := harness.Start(b, harness.Options{Mode: "tcp", TempDir: "/dev/shm"})
 	g.Nodes[0].Produce("f", size, 1)
-	file, host := openFile(b, g.Nodes[1]), bytes.Repeat([]byte{1}, size)
+	file, host := g.Nodes[1].Open("f"), bytes.Repeat([]byte{1}, size)
 	address, contents := allocate(b, size)
 	ways := map[string]func() (int, error){
 		"host":   func() (int, error) { return file.ReadAt(host, 0) },

@@ -18,16 +18,6 @@ var sanitizers = []string{"address,undefined", "thread"}
 
 func source(t testing.TB, name string) string { return harness.Source(t, "test/device/testdata", name) }
 
-// sanitized builds a program together with the C files of some directories.
-func sanitized(t *testing.T, name, sanitizer string, dirs ...string) string {
-	flags := []string{"-fsanitize=" + sanitizer, "-fno-sanitize-recover=all", "-I" + harness.Path(t, "include"), "-ldl"}
-	for _, dir := range dirs {
-		sources, _ := filepath.Glob(harness.Source(t, dir, "*.c"))
-		flags = append(flags, sources...)
-	}
-	return harness.Compile(t, source(t, name), flags...)
-}
-
 // startWithFile starts two nodes, of which the first has published "f".
 func startWithFile(t testing.TB) *harness.Group {
 	g := harness.Start(t, harness.Options{Mode: "tcp"})
@@ -42,7 +32,7 @@ func reading(g *harness.Group, program, name string) *harness.Cmd {
 
 func TestPipeline(t *testing.T) {
 	for _, sanitizer := range sanitizers {
-		program := sanitized(t, "pipeline.c", sanitizer, "internal/device")
+		program := harness.Compile(t, source(t, "pipeline.c"), harness.WithLibrarySources(t, sanitizer)...)
 		for _, name := range []string{"overlap", "more_writers_than_buffers", "failures_lose_no_buffer", "cancelled_writer"} {
 			t.Run(sanitizer+"/"+name, func(t *testing.T) { harness.Command(t, program, name).OK() })
 		}
@@ -50,7 +40,7 @@ func TestPipeline(t *testing.T) {
 }
 
 func TestReadsThroughThePipeline(t *testing.T) {
-	program := sanitized(t, "host.c", sanitizers[0], "internal/device", "bindings/c", "bindings/stub")
+	program := harness.Compile(t, source(t, "host.c"), harness.WithLibrarySources(t, sanitizers[0])...)
 	g := startWithFile(t)
 	for _, name := range []string{"boundaries", "concurrent_callers", "versions", "failure_in_mid_copy", "no_driver"} {
 		t.Run(name, func(t *testing.T) { reading(g.For(t), program, name).OK() })

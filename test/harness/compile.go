@@ -22,6 +22,18 @@ func Compile(t testing.TB, source string, flags ...string) string {
 	return program
 }
 
+// WithLibrarySources gives the flags that compile the C library into a program,
+// so that a sanitizer such as "thread" sees inside it.
+func WithLibrarySources(t testing.TB, sanitizer string) []string {
+	t.Helper()
+	flags := []string{"-fsanitize=" + sanitizer, "-fno-sanitize-recover=all", "-I" + Path(t, "include"), "-ldl"}
+	for _, dir := range []string{"bindings/c", "bindings/stub", "internal/device"} {
+		sources, _ := filepath.Glob(Source(t, dir, "*.c"))
+		flags = append(flags, sources...)
+	}
+	return flags
+}
+
 // Workload builds an ordinary program that writes patterned files, or reads
 // them in forked readers and checks every byte:
 //
