@@ -43,7 +43,9 @@ type Client struct {
 	service            Service
 	producer, consumer string
 	namespace          string
-	direct             *directReader // nil without a transport
+	// actsFor is the process of a Door.
+	actsFor int
+	direct  *directReader // nil without a transport
 
 	closed context.Context
 	cancel context.CancelFunc
@@ -132,7 +134,11 @@ func (c *Client) take() (*local.Conn, error) {
 		c.idle = c.idle[:last]
 		return conn, nil
 	}
-	return c.newConn(c.env)
+	conn, err := c.newConn(c.env)
+	if err == nil {
+		conn.ActsFor = c.actsFor
+	}
+	return conn, err
 }
 
 func (c *Client) keep(conn *local.Conn) {

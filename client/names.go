@@ -196,7 +196,12 @@ func (c *Client) setAttributes(ctx context.Context, name string, mode, mtime int
 	if err != nil || outcome&local.Declined == 0 {
 		return err
 	}
-	resolved, _, err := c.ask(ctx, file, true, local.Request{Op: local.OpOpen, Flags: local.Read})
+	return c.changeHere(ctx, file, true, set)
+}
+
+// changeHere brings a file to this node, has set change it, and reports that.
+func (c *Client) changeHere(ctx context.Context, file string, follow bool, set func(resolved string) error) error {
+	resolved, _, err := c.ask(ctx, file, follow, local.Request{Op: local.OpOpen, Flags: local.Read})
 	if err != nil {
 		return err
 	} else if err := set(resolved); err != nil {

@@ -8,23 +8,33 @@ import (
 	"os"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"dyad/internal/local"
 )
 
 // Rename renames a file or a tree at once for every node, and moves no bytes.
 // One of the two may be an absolute path that is not managed.
 func (c *Client) Rename(ctx context.Context, oldName, newName string) error {
-	from, to, declined, err := c.move(ctx, local.OpMove, oldName, newName)
-	if declined {
-		err = c.renameHere(ctx, from, to)
+	return linkFailed("rename", oldName, newName, c.rename(ctx, oldName, newName, 0))
+}
+
+// rename takes local.Exclusive or local.Exchange.
+func (c *Client) rename(ctx context.Context, oldName, newName string, flags local.Flags) error {
+	from, to, declined, err := c.move(ctx, local.OpMove, flags, oldName, newName)
+	switch {
+	case !declined:
+		return err
+	case flags == 0:
+		return c.renameHere(ctx, from, to)
 	}
-	return linkFailed("rename", oldName, newName, err)
+	return c.renameHereWith(ctx, from, to, flags)
 }
 
 // Link makes newName a hard link. Under --posix the two names stay one file;
 // otherwise other nodes see two.
 func (c *Client) Link(ctx context.Context, oldName, newName string) error {
-	from, to, declined, err := c.move(ctx, local.OpLink, oldName, newName)
+	from, to, declined, err := c.move(ctx, local.OpLink, 0, oldName, newName)
 	if declined {
 		_, err = c.prepare(ctx, from, local.OpOpen, local.Read)
 	}
@@ -37,7 +47,7 @@ func (c *Client) Link(ctx context.Context, oldName, newName string) error {
 }
 
 // move asks for a rename or a link. If that is left to the client, it returns the two real paths.
-func (c *Client) move(ctx context.Context, op local.Op, oldName, newName string) (from, to string, declined bool, err error) {
+func (c *Client) move(ctx context.Context, op local.Op, flags local.Flags, oldName, newName string) (from, to string, declined bool, err error) {
 	from, fromFlags, fromErr := c.resolveEnd(ctx, oldName)
 	to, toFlags, toErr := c.resolveEnd(ctx, newName)
 	switch fromManaged, toManaged := c.manages(from, false), c.manages(to, false); {
@@ -48,7 +58,7 @@ func (c *Client) move(ctx context.Context, op local.Op, oldName, newName string)
 	case !fromManaged || !toManaged:
 		return from, to, true, nil
 	}
-	to, outcome, err := c.ask(ctx, to, false, local.Request{Op: op, Flags: fromFlags | toFlags, Version: rand.Uint64(), Rest: []byte(from)})
+	to, outcome, err := c.ask(ctx, to, false, local.Request{Op: op, Flags: flags | fromFlags | toFlags, Version: rand.Uint64(), Rest: []byte(from)})
 	return from, to, err == nil && outcome&local.Declined != 0, err
 }
 
@@ -105,5 +115,31 @@ func (c *Client) renameHere(ctx context.Context, from, to string) error {
 		}
 		return err
 	}
-	return c.call(context.WithoutCancel(ctx), local.Request{Op: local.OpRename, Path: from, Rest: []byte(to)}, nil, nil)
+	return c.tellRenamed(ctx, from, to, 0)
+}
+
+// renameHereWith is renameHere for the two kinds of rename that replace nothing.
+func (c *Client) renameHereWith(ctx context.Context, from, to string, flags local.Flags) error {
+	op, prepares, how := local.OpReserve, local.Flags(0), uint(unix.RENAME_NOREPLACE)
+	if flags.Has(local.Exchange) {
+		op, prepares, how = local.OpFetch, local.Tree, unix.RENAME_EXCHANGE
+	}
+	if _, err := c.prepare(ctx, from, local.OpFetch, local.Tree); err != nil {
+		return err
+	}
+	target, err := c.prepare(ctx, to, op, prepares)
+	if err != nil {
+		return err
+	}
+	if err := unix.Renameat2(unix.AT_FDCWD, from, unix.AT_FDCWD, to, how); err != nil {
+		if target&local.Track != 0 {
+			_ = c.tell(ctx, local.OpRelease, local.Failed, to)
+		}
+		return err
+	}
+	return c.tellRenamed(ctx, from, to, flags&local.Exchange)
+}
+
+func (c *Client) tellRenamed(ctx context.Context, from, to string, flags local.Flags) error {
+	return c.call(context.WithoutCancel(ctx), local.Request{Op: local.OpRename, Flags: flags, Path: from, Rest: []byte(to)}, nil, nil)
 }

@@ -4,6 +4,7 @@ package service
 
 import (
 	"context"
+	"errors"
 	"os"
 	"slices"
 
@@ -21,6 +22,9 @@ func (s *Service) status() local.NodeStatus {
 		Producer: s.Producer, Consumer: s.Consumer, BytesCached: s.store.CachedBytes()}
 	if s.exporter != nil {
 		row.Metrics = s.exporter.Address
+	}
+	if s.Mounts != nil {
+		row.Mounts = s.Mounts.Points()
 	}
 	if hosted, ok := s.Catalog.(catalog.Hosted); ok {
 		row.Leads, row.CatalogDTL = hosted.Role()
@@ -43,12 +47,25 @@ func (s *Service) raise(ctx context.Context, modes settings.Modes) ([]byte, erro
 	return s.router.Card(), err
 }
 
+func (s *Service) mount(ctx context.Context, point, namespace string, undo bool) error {
+	if s.Mounts == nil {
+		return errors.New("its service was not started by `dyad start`, and makes no mounts")
+	} else if undo {
+		return s.Mounts.Unmount(ctx, point)
+	}
+	return s.Mounts.Mount(ctx, point, namespace)
+}
+
 // group is the session.Group of a Service.
 type group struct{ *Service }
 
 func (g group) Status(ctx context.Context) (local.Status, error) { return g.router.Status(ctx) }
 
 func (g group) Probe(ctx context.Context) ([]local.Probe, error) { return g.router.Probe(ctx) }
+
+func (g group) Mount(ctx context.Context, point, namespace string, undo bool) ([]local.NodeFailure, error) {
+	return g.router.Mount(ctx, point, namespace, undo)
+}
 
 func (g group) Stop(ctx context.Context, all bool) (err error) {
 	if all {

@@ -27,6 +27,7 @@ import (
 	"dyad/service/internal/background"
 	"dyad/service/internal/metrics"
 	"dyad/service/internal/node"
+	"dyad/service/internal/origin"
 	"dyad/service/internal/serve"
 	"dyad/service/internal/session"
 	"dyad/service/internal/store"
@@ -65,7 +66,17 @@ type Config struct {
 	Posix bool
 	// Metrics is the address at which to serve Prometheus metrics, if any.
 	Metrics string
-	Log     zerolog.Logger
+	// Mounts, if set, keeps the node's mounts.
+	Mounts Mounts
+	Log    zerolog.Logger
+}
+
+// Mounts starts and ends the processes that show a node's directory through FUSE.
+type Mounts interface {
+	Mount(ctx context.Context, point, namespace string) error
+	// Unmount takes an empty point for all.
+	Unmount(ctx context.Context, point string) error
+	Points() []string
 }
 
 // Overlap reports whether one directory is, or lies below, the other.
@@ -124,7 +135,8 @@ func (s *Service) wire(ctx context.Context) (err error) {
 		return err
 	}
 	s.writers = writers.New(s.store)
-	s.server = serve.New(s.store, serve.Control{Status: s.status, Stop: s.askStop, TaskRunning: s.writers.TaskRunning, Raise: s.raise,
+	origins := origin.New(origin.Config{Posix: s.Posix, Background: s.background, Metrics: s.counts})
+	s.server = serve.New(s.store, serve.Control{Status: s.status, Stop: s.askStop, TaskRunning: s.writers.TaskRunning, Raise: s.raise, Listing: origins.Page, Mount: s.mount,
 		Changed: func(ctx context.Context, f store.File) error { return s.writers.Changed(ctx, f, writers.Program{}) }})
 	transport := s.Transport
 	transport.Handler, transport.Log = s.server.Handle, s.Log
@@ -139,7 +151,7 @@ func (s *Service) wire(ctx context.Context) (err error) {
 			Isolated: s.router.Isolated, Keys: mirror.Keys, Compact: mirror.Compact})
 	}
 	fetcher := &fetch.Fetcher{Router: s.router, Counters: &s.counts.Fetch, NoChecksum: s.NoChecksum, Log: s.Log}
-	s.store.Peers, s.node = peers{fetcher}, node.New(s.store, s.writers, fetcher, s.Origin, s.StateDir)
+	s.store.Peers, origins.Fetcher, s.node = peers{fetcher}, fetcher, node.New(s.store, s.writers, fetcher, origins, s.Origin, s.StateDir)
 	if s.Metrics != "" {
 		s.exporter, err = s.counts.Serve(s.Metrics, s.store.CachedBytes)
 	}

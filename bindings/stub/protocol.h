@@ -4,7 +4,7 @@
 #define DYAD_STUB_PROTOCOL_H
 
 #define DYAD_PROTOCOL_VERSION 1
-#define DYAD_NEWEST_PROTOCOL_VERSION 4
+#define DYAD_NEWEST_PROTOCOL_VERSION 5
 #define DYAD_MAX_PAYLOAD 1048576
 #define DYAD_REQUEST_HEADER_SIZE 40
 #define DYAD_REPLY_HEADER_SIZE 24
@@ -47,6 +47,8 @@ enum dyad_op {
     DYAD_OP_CLEAN = 30,
     DYAD_OP_FOLLOW = 31,
     DYAD_OP_STREAM_ERROR = 32,
+    DYAD_OP_LOOK = 33,
+    DYAD_OP_MOUNT = 34,
 };
 
 enum dyad_request_flag {
@@ -71,6 +73,7 @@ enum dyad_request_flag {
     DYAD_FLAG_GUARDED = 262144,
     DYAD_FLAG_REWRITES = 524288,
     DYAD_FLAG_UNSEEN = 1048576,
+    DYAD_FLAG_TAKES_FILE = 2097152,
 };
 
 enum dyad_reply_kind {
@@ -88,6 +91,7 @@ enum dyad_outcome {
     DYAD_OUTCOME_DECLINED = 16,
     DYAD_OUTCOME_PUBLISHED_DIR = 32,
     DYAD_OUTCOME_STREAM = 64,
+    DYAD_OUTCOME_LENT = 128,
 };
 
 #endif

@@ -58,7 +58,8 @@ type Fetcher struct {
 	NoChecksum bool
 	Log        zerolog.Logger
 
-	peers sync.Map // of *peerState, by node
+	peers     sync.Map // of *peerState, by node
+	registrar registrar
 }
 
 // Catalog is what a fetch asks of the node's mirror.

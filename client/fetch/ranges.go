@@ -32,10 +32,16 @@ func (r Ranges) Sums(ctx context.Context) (checksum.List, error) {
 	return r.sources.sums(ctx, peer.Hashed)
 }
 
+// Listed is Sums for a version that has a checksum, before the block at an offset is fetched.
+func (r Ranges) Listed(ctx context.Context, offset int64) (checksum.List, error) {
+	r.sources.block = offset
+	return r.sources.sums(ctx, 0)
+}
+
 // ReadAt fills p, which must lie inside the file.
 func (r Ranges) ReadAt(ctx context.Context, p []byte, offset int64) error {
 	s := r.sources
-	s.began = time.Now()
+	s.began, s.block = time.Now(), offset
 	req := s.Request(ctx, peer.Range, s.entry)
 	return s.run(ctx, func() error {
 		req.Offset, req.Flags = offset, s.flags()

@@ -36,6 +36,8 @@ type sources struct {
 	// began is not a mark of progress, or a call that starts over would never time out.
 	began time.Time
 
+	// block is the offset of the one block that is wanted, or -1.
+	block int64
 	// mayRedirect holds until the owner has answered once.
 	mayRedirect bool
 	failed      map[string]bool
@@ -52,7 +54,7 @@ type sources struct {
 }
 
 func (c *Consumer) sourcesOf(e mirror.Entry, progress *request.Progress) *sources {
-	return &sources{Consumer: c, began: time.Now(), entry: e, current: e.Owner, progress: progress, backoff: retry.New(2*time.Millisecond, 400*time.Millisecond)}
+	return &sources{Consumer: c, began: time.Now(), entry: e, current: e.Owner, block: -1, progress: progress, backoff: retry.New(2*time.Millisecond, 400*time.Millisecond)}
 }
 
 func (s *sources) stalled() time.Duration { return min(time.Since(s.began), s.progress.Idle()) }
@@ -222,7 +224,11 @@ func (s *sources) recoverOwner(ctx context.Context, cause error, status peer.Sta
 	if s.ownerFailures > 1 && s.confirmed {
 		skip := map[string]bool{s.entry.Owner: true}
 		maps.Copy(skip, s.failed)
-		if node, ok := s.Router.FindCopy(ctx, s.Request(ctx, peer.Check, s.entry), skip); ok {
+		req := s.Request(ctx, peer.Check, s.entry)
+		if s.block >= 0 {
+			req.Flags, req.Offset = peer.OneBlock, s.block
+		}
+		if node, ok := s.Router.FindCopy(ctx, req, skip); ok {
 			s.current = node
 			return nil
 		}

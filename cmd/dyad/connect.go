@@ -8,10 +8,13 @@ import (
 	"io/fs"
 	"net"
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/rs/zerolog"
 
+	"dyad/catalog"
 	"dyad/client"
 	"dyad/dtl"
 	"dyad/internal/local"
@@ -54,7 +57,8 @@ func timeoutSetting(env settings.Env) string {
 // commands read a path.
 type node struct {
 	*client.Client
-	env settings.Env
+	env    settings.Env
+	mounts []mountNote
 }
 
 // connect uses the service's directories, unless the environment names others.
@@ -80,7 +84,12 @@ func connect(ctx context.Context) (*node, error) {
 			return nil, err
 		}
 	}
-	return &node{c, settings.FromList(c.Environ())}, nil
+	n := &node{Client: c, env: settings.FromList(c.Environ())}
+	if place, err := settings.Locate(n.env); err == nil {
+		namespace := cmp.Or(n.env["DYAD_KVS_NAMESPACE"], catalog.DefaultNamespace)
+		n.mounts = slices.DeleteFunc(mountNotes(place), func(m mountNote) bool { return m.Namespace != namespace })
+	}
+	return n, nil
 }
 
 // startForCommand gives the service none of the command's directories, and no mode.
@@ -102,7 +111,21 @@ func (n *node) absolute(path, home string) (string, error) {
 	if relative, _ := settings.Get(n.env, "DYAD_PATH_RELATIVE", settings.Switch); relative && !filepath.IsAbs(path) && home != "" {
 		path = home + "/" + path
 	}
-	return settings.Absolute(path)
+	path, err := settings.Absolute(path)
+	return n.behindMount(path), err
+}
+
+// behindMount returns the managed path that one in a mount stands for, and any other as it is.
+func (n *node) behindMount(path string) string {
+	for _, m := range n.mounts {
+		if name, inside := settings.Below(m.point(), path); inside {
+			// ".." may lead out of the mount.
+			if name == "" || filepath.IsLocal(name) {
+				return strings.TrimSuffix(m.dir()+"/"+name, "/")
+			}
+		}
+	}
+	return path
 }
 
 // resolve also makes the path real. Without follow, a link inside home means
@@ -117,7 +140,8 @@ func (n *node) resolve(path, home string, follow bool) (string, error) {
 			return link, nil
 		}
 	}
-	return settings.RealPath(path)
+	path, err = settings.RealPath(path)
+	return n.behindMount(path), err
 }
 
 func (n *node) producerDir() string { return cmp.Or(n.Producer(), n.Consumer()) }

@@ -16,6 +16,7 @@ import (
 	"dyad/client"
 	"dyad/dtl"
 	"dyad/dtl/rdma"
+	"dyad/internal/mount"
 	"dyad/internal/peer"
 	"dyad/internal/settings"
 )
@@ -60,6 +61,7 @@ func doctorCommand() *cobra.Command {
 			d.checkFlux(place, fluxErr)
 			d.checkTransports(cmd.Context(), place)
 			d.checkFabric(cmd.Context(), place)
+			d.checkFUSE(place)
 			d.checkGPUs(cmd.Context())
 			d.checkGroup(cmd.Context(), env, place)
 			if d.failed {
@@ -178,6 +180,23 @@ func (d *doctor) tryDevice(ctx context.Context, place settings.Place, mode, devi
 		d.fail("%s over %s: %v: check the device and the library's own settings, or use another mode", mode, device, err)
 	} else {
 		d.ok("%s over %s: a transfer through the device works", mode, device)
+	}
+}
+
+// checkFUSE gives only notes, since nothing but `dyad mount` needs it.
+func (d *doctor) checkFUSE(place settings.Place) {
+	fmt.Println("Mounts")
+	if err := mount.Available(); err != nil {
+		d.note("`dyad mount` does not work, since %v", err)
+	} else {
+		d.ok("this user can use FUSE, which `dyad mount` needs")
+	}
+	for _, n := range mountNotes(place) {
+		if n.mounter() != 0 {
+			d.ok("%s is mounted", n.point())
+		} else {
+			d.note("%s is not mounted now: `dyad start` or `dyad mount` brings it back", n.point())
+		}
 	}
 }
 

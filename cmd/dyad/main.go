@@ -48,8 +48,8 @@ opens the same name, waits until it exists, and gets it over the network.`,
 	}
 	root.SetVersionTemplate("dyad {{.Version}}\n")
 	root.AddCommand(startCommand(), stopCommand(), runCommand(), publishCommand(), fetchCommand(), catCommand(),
-		lsCommand(), sealCommand(), cleanCommand(), statusCommand(), doctorCommand(), versionCommand(), benchCommand(),
-		serveCommand(), stepCommand(), witnessCommand(), manualCommand())
+		lsCommand(), sealCommand(), mountCommand(), cleanCommand(), statusCommand(), doctorCommand(), versionCommand(), benchCommand(),
+		serveCommand(), stepCommand(), witnessCommand(), mounterCommand(), manualCommand())
 	explainMisuse(root)
 	return root
 }

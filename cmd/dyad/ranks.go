@@ -90,7 +90,7 @@ func stopEveryRank(uri string) error {
 		warn("this instance uses the services of an enclosing one, which go on: stop those with FLUX_URI=%s", owner.uri)
 	}
 	b.forgetSettings()
-	outcomes, err := onEveryRank(b, "the broker is down, and its service with it", "stop", "--here")
+	outcomes, err := onEveryRank(b, "the broker is down, and its service with it", "stop", "--here", "--of-group")
 	return cmp.Or(report(outcomes, b.describe), err)
 }
 

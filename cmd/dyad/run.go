@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -21,9 +22,11 @@ import (
 
 type runFlags struct {
 	in, out []string
-	stream  []string
-	writers int
-	publish string
+	// fetchedIn are those of in that were not named by way of a mount.
+	fetchedIn []string
+	stream    []string
+	writers   int
+	publish   string
 }
 
 func runCommand() *cobra.Command {
@@ -80,6 +83,11 @@ func run(ctx context.Context, flags runFlags, args []string) error {
 	if n.producerDir() == "" {
 		return errors.New("the service was started without a directory: set DYAD_PATH_PRODUCER or DYAD_PATH_CONSUMER")
 	}
+	// A command that reads its inputs in a mount needs none of them fetched for it.
+	flags.fetchedIn = slices.DeleteFunc(slices.Clone(flags.in), n.isInMount)
+	if err := n.declare("DYAD_TASK_IN", flags.fetchedIn); err != nil {
+		return err
+	}
 	for variable, dirs := range map[string][]string{"DYAD_TASK_IN": flags.in, "DYAD_TASK_OUT": flags.out} {
 		if err := n.declare(variable, dirs); err != nil {
 			return err
@@ -98,11 +106,11 @@ func run(ctx context.Context, flags runFlags, args []string) error {
 	if len(flags.out) > 0 || flags.publish == "exit" {
 		return n.runTask(ctx, flags, args, marker)
 	}
-	if err := prepareIfUnseen(ctx, flags, args[0]); err != nil {
+	if err := n.prepareIfUnseen(ctx, flags, args[0]); err != nil {
 		return err
 	}
-	if n.env["DYAD_STREAM"] != "" {
-		// A command that takes a failed stream for its end may have no preload to say so.
+	if n.env["DYAD_STREAM"] != "" || len(n.mounts) > 0 {
+		// A command that takes a failed stream for its end, or ignores a close in a mount, may have no preload to say so.
 		_, status := n.supervise(args, false, nil)
 		return endLike(n.withHiddenFailures(ctx, marker, status))
 	}
@@ -112,6 +120,11 @@ func run(ctx context.Context, flags runFlags, args []string) error {
 		err = withShellFallback(path, args, func(path string, args []string) error { return syscall.Exec(path, args, os.Environ()) })
 	}
 	return cannotRun(args[0], err)
+}
+
+func (n *node) isInMount(typed string) bool {
+	path, _ := settings.RealPath(forNode(typed, n.Service().Node))
+	return n.behindMount(path) != path
 }
 
 // declare checks and makes the directories of --in or --out.
@@ -137,8 +150,11 @@ func (n *node) declare(variable string, dirs []string) (err error) {
 func (n *node) addStreams(patterns []string) error {
 	for _, pattern := range patterns {
 		if filepath.IsAbs(pattern) {
-			path, err := settings.RealPath(pattern)
+			path, err := settings.RealPath(n.behindMount(pattern))
 			name, inside := settings.Below(n.consumerDir(), path)
+			if path = n.behindMount(path); !inside && len(n.mounts) > 0 {
+				name, inside = settings.Below(n.mounts[0].dir(), path)
+			}
 			if err != nil || !inside {
 				return fmt.Errorf("--stream: %s is not in the managed directory (%s): give a pattern such as '*.log'", pattern, n.consumerDir())
 			}
@@ -230,7 +246,7 @@ func (n *node) runTask(ctx context.Context, flags runFlags, args []string, marke
 		os.Setenv(key, value)
 	}
 	pid, status := 0, proc.Exited(1).Status
-	if err := prepareIfUnseen(ctx, flags, args[0]); err != nil {
+	if err := n.prepareIfUnseen(ctx, flags, args[0]); err != nil {
 		warn("%v", err)
 	} else {
 		pid, status = n.supervise(args, len(flags.out) > 0, func(pid int, status syscall.WaitStatus) {

@@ -211,19 +211,24 @@ func (s *server) serve(config service.Config) error {
 	if err := refuseRival(starting, s.place, config.Catalog, config.Node); err != nil {
 		return err
 	}
+	mounts := &mounts{place: s.place, config: &config}
+	config.Mounts = mounts
 	svc, err := service.Start(starting, config)
 	if err != nil {
 		config.Log.Error().Err(err).Msg("cannot start")
 		return err
 	}
+	mounts.restore()
 	// Reading the ledger and the catalog leaves garbage, which an idle service would keep.
 	debug.FreeOSMemory()
 	config.Log.Info().Str("version", settings.Version).Stringer("mode", config.Modes).Int("pid", os.Getpid()).Msg("started")
 	socketLost := watchSocket(stopping, s.place.Socket())
 	s.tell("ready")
+	groupStops := false
 	select {
 	case <-stopping.Done():
 	case <-svc.StopAsked():
+		groupStops = true
 		s.tell("stop")
 	case <-socketLost:
 		err = fmt.Errorf("the service has stopped, because its socket %s was removed: run `dyad start` again", s.place.Socket())
@@ -231,6 +236,7 @@ func (s *server) serve(config service.Config) error {
 	}
 	time.AfterFunc(closeTime, func() { os.Exit(1) })
 	svc.Close()
+	endMounts(s.place, groupStops)
 	config.Log.Info().Msg("stopped")
 	return err
 }

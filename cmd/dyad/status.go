@@ -127,6 +127,9 @@ func printStatus(status client.Status) error {
 		if !n.Reachable {
 			fmt.Printf("node %s does not answer: %s\n", n.Name, n.Error)
 		}
+		for _, point := range n.Mounts {
+			fmt.Printf("node %s: mounted at %s\n", n.Name, point)
+		}
 		for _, w := range n.Waiting {
 			fmt.Printf("node %s: pid %d waits for %s since %s: %s\n", n.Name, w.PID, w.Path, since(w.Since), w.Reason)
 		}

@@ -27,11 +27,13 @@ func stopCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "stop",
 		Short: "Stop the services of the whole group",
-		Long:  "Stops the services and ends every wait with an error. Without --clean, files stay, and a later start finds those that were published.",
+		Long:  "Stops the services, unmounts, and ends every wait with an error. Without --clean, files stay, and a later start finds those that were published.",
 		Args:  cobra.NoArgs,
 	}
 	here := cmd.Flags().Bool("here", false, "stop this node only")
 	clean := cmd.Flags().Bool("clean", false, "first remove what was published or copied, in every namespace")
+	ofGroup := cmd.Flags().Bool("of-group", false, "with --here: the other nodes are stopping too")
+	_ = cmd.Flags().MarkHidden("of-group")
 	cmd.Flags().BoolP("debug", "d", false, "has no effect")
 	_ = cmd.Flags().MarkHidden("debug")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -49,6 +51,10 @@ func stopCommand() *cobra.Command {
 			err = cleanGroup(cmd.Context(), env, place)
 		}
 		stopErr := stop(cmd.Context(), env, place, *here)
+		if !place.Borrowed() {
+			// A service that had died has left its mounts.
+			endMounts(place, !*here || *ofGroup)
+		}
 		if err != nil && stopErr != nil {
 			warn("%v", err)
 		}
@@ -142,6 +148,7 @@ func stopGroup(ctx context.Context, env settings.Env, place settings.Place) erro
 		env["DYAD_NODE"] = node
 		if other, err := settings.Locate(env); err == nil && router.IsNear(cards[node]) {
 			errs = append(errs, stopHere(other))
+			endMounts(other, true)
 			if _, err := os.Stat(other.StateDir); err == nil {
 				silent[node] = syscall.ECONNREFUSED
 			}

@@ -98,7 +98,7 @@ func inForeground() bool {
 func (n *node) releaseManagedFiles() {
 	for _, fd := range openDescriptors() {
 		path, _ := os.Readlink("/proc/self/fd/" + strconv.Itoa(fd))
-		if n.manages(path) {
+		if n.manages(n.behindMount(path)) {
 			replaceWithNull(fd)
 		}
 	}

@@ -27,8 +27,8 @@ const (
 
 // prepareIfUnseen fetches the inputs of a command that will not ask for them, or
 // says what it will miss. The command's environment must have been exported.
-func prepareIfUnseen(ctx context.Context, flags runFlags, command string) error {
-	if len(flags.in) == 0 && len(flags.out) > 0 {
+func (n *node) prepareIfUnseen(ctx context.Context, flags runFlags, command string) error {
+	if len(flags.fetchedIn) == 0 && (len(flags.out) > 0 || len(n.mounts) > 0) {
 		return nil
 	}
 	path, err := findCommand(command)
@@ -38,18 +38,17 @@ func prepareIfUnseen(ctx context.Context, flags runFlags, command string) error 
 	program, kind := unseenKind(path, 0)
 	if kind == "" {
 		return nil
-	} else if len(flags.in) == 0 {
-		warn("%s is %s, so it will not see other nodes' files, nor they the ones that it writes: name its directories with --in and --out", program, kind)
+	} else if len(flags.fetchedIn) == 0 {
+		warn("%s is %s, so it will not see other nodes' files, nor they the ones that it writes: name its directories with --in and --out, or run it in a `dyad mount`", program, kind)
 		return nil
 	}
 	// This connection has the --in directories, and so waits for their seals.
-	n, err := connect(ctx)
-	if err != nil {
+	if n, err = connect(ctx); err != nil {
 		return err
 	}
 	defer n.Close()
-	published := make([]int64, len(flags.in))
-	for i, dir := range flags.in {
+	published := make([]int64, len(flags.fetchedIn))
+	for i, dir := range flags.fetchedIn {
 		err := withProgress(ctx, "fetching", dir, func(ctx context.Context, dir string, show func(client.Progress)) error {
 			return n.FetchTree(ctx, dir, func(p client.Progress) {
 				published[i] = p.AllFiles
@@ -60,7 +59,7 @@ func prepareIfUnseen(ctx context.Context, flags runFlags, command string) error 
 			return err
 		}
 	}
-	for i, dir := range flags.in {
+	for i, dir := range flags.fetchedIn {
 		if here := countFiles(dir); here < published[i] {
 			return fmt.Errorf("%s: only %d of its %d files stay on this node, and %s needs them all, being %s: raise the capacity", dir, here, published[i], program, kind)
 		}

@@ -47,6 +47,8 @@ type Conn struct {
 	Notice func(line string)
 	// Patience is how long a call waits for a service that died.
 	Patience time.Duration
+	// ActsFor is the process whose calls a mount makes on this connection, or zero.
+	ActsFor int
 
 	socket   string
 	deadline deadline
@@ -201,7 +203,7 @@ func (c *Conn) connect(ctx context.Context) error {
 	}
 	c.stream = &stream{conn: c.conn, socket: c.socket, deadline: &c.deadline}
 	c.reader = bufio.NewReader(c.stream)
-	reply, err := c.exchange(ctx, Request{Op: OpHello, A: Version, B: NewestVersion, Rest: c.hello}, nil)
+	reply, err := c.exchange(ctx, Request{Op: OpHello, A: Version, B: NewestVersion, Version: uint64(c.ActsFor), Rest: c.hello}, nil)
 	if err == nil {
 		c.Service = settings.FromList(SplitStrings(reply.Payload))
 	}
@@ -217,7 +219,7 @@ func (c *Conn) exchange(ctx context.Context, req Request, onData func(Reply) err
 		}
 	}()
 	c.scratch = req.Append(c.scratch[:0])
-	c.stream.ctx, c.stream.wantsFile = ctx, req.Op == OpFollow
+	c.stream.ctx, c.stream.wantsFile = ctx, req.Op == OpFollow || req.Flags.Has(TakesFile)
 	_, err := c.stream.Write(c.scratch)
 	for err == nil {
 		var reply Reply
@@ -230,7 +232,7 @@ func (c *Conn) exchange(ctx context.Context, req Request, onData func(Reply) err
 		switch {
 		case reply.Kind == Done && reply.Errno != 0:
 			return reply, &Error{Errno: reply.Errno, Text: string(reply.Payload)}
-		case reply.Kind == Done && reply.Outcome&Stream != 0 && c.stream.file == nil:
+		case reply.Kind == Done && reply.Outcome&(Stream|Lent) != 0 && c.stream.file == nil:
 			return reply, &Error{Errno: unix.EMFILE, Text: "no descriptor is free; raise `ulimit -n`"}
 		case reply.Kind == Done:
 			reply.File, c.stream.file = c.stream.file, nil

@@ -13,9 +13,9 @@ import (
 
 const (
 	// Version is the oldest version of the protocol that this release speaks,
-	// and NewestVersion the newest, which adds streams.
+	// and NewestVersion the newest, which adds what a mount needs.
 	Version       = 1
-	NewestVersion = 4
+	NewestVersion = 5
 	// MaxPayload bounds the payload of a frame.
 	MaxPayload = 1 << 20
 	// RequestHeader and ReplyHeader are the sizes of the fixed parts.
@@ -73,6 +73,8 @@ const (
 	OpClean
 	OpFollow
 	OpStreamError
+	OpLook
+	OpMount
 )
 
 // Flags qualify a request.
@@ -101,6 +103,7 @@ const (
 	Guarded
 	Rewrites
 	Unseen
+	TakesFile
 )
 
 // Has reports whether any of the given flags is set.
@@ -129,6 +132,7 @@ const (
 	Declined
 	PublishedDir
 	Stream
+	Lent
 )
 
 // Request is one request frame.
@@ -148,7 +152,7 @@ type Reply struct {
 	Errno   syscall.Errno
 	Value   int64
 	Payload []byte
-	// File comes with the outcome Stream, and is the receiver's to close.
+	// File comes with the outcomes Stream and Lent, and is the receiver's to close.
 	File *os.File
 }
 

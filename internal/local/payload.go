@@ -101,12 +101,13 @@ type NodeStatus struct {
 	DTL  string `json:"dtl"`
 	Mode string `json:"mode"`
 	// Reachable is false, and Error says why, for a node that did not answer.
-	Reachable bool   `json:"reachable"`
-	Error     string `json:"error,omitempty"`
-	Producer  string `json:"producer,omitempty"`
-	Consumer  string `json:"consumer,omitempty"`
-	Metrics   string `json:"metrics,omitempty"`
-	Posix     bool   `json:"posix,omitempty"`
+	Reachable bool     `json:"reachable"`
+	Error     string   `json:"error,omitempty"`
+	Producer  string   `json:"producer,omitempty"`
+	Consumer  string   `json:"consumer,omitempty"`
+	Metrics   string   `json:"metrics,omitempty"`
+	Posix     bool     `json:"posix,omitempty"`
+	Mounts    []string `json:"mounts,omitempty"`
 	// Leads marks the node that leads the catalog. The others call it in the mode CatalogDTL.
 	Leads      bool   `json:"leads,omitempty"`
 	CatalogDTL string `json:"catalog_dtl,omitempty"`
@@ -121,6 +122,7 @@ type NodeStatus struct {
 	FilesPublished   int64 `json:"files_published"`
 	FilesFetched     int64 `json:"files_fetched"`
 	FilesFromOrigin  int64 `json:"files_from_origin"`
+	OriginListings   int64 `json:"origin_listings"`
 	Hits             int64 `json:"hits"`
 	Retries          int64 `json:"retries"`
 	Evictions        int64 `json:"evictions"`

@@ -188,7 +188,7 @@ func (m *Mirror) Writer(name string) (node string, ok bool) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	for _, id := range m.view.begins[name] {
-		if id.owner != m.Node && !m.view.advisory[id] {
+		if id.owner != m.Node {
 			return id.owner, true
 		}
 	}

@@ -120,11 +120,16 @@ func (w *sliceWriter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+// Fill is Call with p for the body, which the caller checks.
+func (l Link) Fill(ctx context.Context, req *Request, p []byte) (Answer, error) {
+	return l.Call(ctx, req, &sliceWriter{p})
+}
+
 // Read fills p, of up to MaxRange bytes, by a Range or Ping, and verifies it.
 // The status says whether p was filled.
 func (l Link) Read(ctx context.Context, req Request, p []byte) (Status, error) {
 	req.Length = int64(len(p))
-	answer, err := l.Call(ctx, &req, &sliceWriter{p})
+	answer, err := l.Fill(ctx, &req, p)
 	if err != nil || answer.Status != OK {
 		return answer.Status, errors.Join(err, answer.Err())
 	}

@@ -19,9 +19,12 @@ import (
 const answerTime = 1800 * time.Millisecond
 
 // noAnswer words a deadline for users, and keeps it for errors.Is.
-type noAnswer struct{ cause error }
+type noAnswer struct {
+	cause error
+	limit time.Duration
+}
 
-func (e noAnswer) Error() string { return fmt.Sprintf("no answer in %v", answerTime) }
+func (e noAnswer) Error() string { return fmt.Sprintf("no answer in %v", e.limit) }
 func (e noAnswer) Unwrap() error { return e.cause }
 
 // Sorted puts nodes in the order that people expect: 2 before 10.
@@ -31,7 +34,11 @@ func Sorted(cards map[string]Card) []string {
 
 // askAll sends one control request to each of nodes, all at once.
 func (r *Router) askAll(ctx context.Context, nodes []string, req Request, heard func(i int, answer Answer, err error)) {
-	ctx, cancel := context.WithTimeout(ctx, answerTime)
+	r.askAllWithin(ctx, answerTime, nodes, req, heard)
+}
+
+func (r *Router) askAllWithin(ctx context.Context, limit time.Duration, nodes []string, req Request, heard func(i int, answer Answer, err error)) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	var calls sync.WaitGroup
 	for i, node := range nodes {
@@ -39,7 +46,7 @@ func (r *Router) askAll(ctx context.Context, nodes []string, req Request, heard 
 			req := req
 			answer, err := r.Control(ctx, node, &req)
 			if errors.Is(err, context.DeadlineExceeded) {
-				err = noAnswer{err}
+				err = noAnswer{err, limit}
 			}
 			heard(i, answer, errors.Join(err, answer.Err()))
 		})
@@ -88,7 +95,7 @@ func (r *Router) FindCopy(ctx context.Context, req Request, skip map[string]bool
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	holders := make(chan string, len(nodes))
-	req.Op, req.Flags = Check, 0
+	req.Op, req.Flags = Check, req.Flags&OneBlock
 	r.askAll(ctx, nodes, req, func(i int, answer Answer, err error) {
 		if err == nil && answer.Status == OK {
 			holders <- nodes[i]

@@ -11,10 +11,10 @@ import (
 
 // The versions of the protocol that this release speaks. Version 2 adds the
 // request's ID, version 3 Prefix and the requests up to Clean, version 4 Catalog,
-// and version 5 the rest.
+// version 5 those up to Tail, and version 6 the rest.
 const (
 	oldestProtocol = 1
-	newestProtocol = 5
+	newestProtocol = 6
 	// version2Mark starts a request of version 2. One of version 1 starts with
 	// its Op, which never has the high bit.
 	version2Mark = 0x80 | 2
@@ -64,6 +64,13 @@ const (
 	// Tail asks for what has been written past Offset to the draft whose ID is in
 	// Version, with a checksum. Without an ID it asks for that.
 	Tail
+	// Join enters the caller in the register of those who want the thing from the
+	// origin whose key is in Version. The answer is Redirect, or OK for the first.
+	Join
+	// Listing asks for the entries, from number Offset on, of the origin's listing whose key is in Version.
+	Listing
+	// Mount asks the node to show Namespace at the path in Name, or with Unmount, to cease to.
+	Mount
 )
 
 // HoldTime is how long a node keeps an Early or a Tail that has nothing to send.
@@ -90,6 +97,10 @@ const (
 	Checked
 	// Hashed asks Sums for hashes even of a version that has no checksum.
 	Hashed
+	// OneBlock says that Check or Get is for the block at Offset, so that a partial copy will do.
+	OneBlock
+	// Unmount qualifies Mount.
+	Unmount = SetsTime
 	// EndLeases qualifies CatchUp.
 	EndLeases Flags = 1 << 7
 )
@@ -129,7 +140,7 @@ func ParseRequest(message []byte) (Request, error) {
 		id, op = in.Word(), in.Byte()
 	}
 	r := Request{Op(op), Flags(in.Byte()), in.Word(), int64(in.Number()), int64(in.Number()), in.Text(), in.Text(), in.Text(), id}
-	if in.Err() != nil || in.More() || r.Op < Check || r.Op > Tail || r.Offset < 0 || r.Length < 0 || r.Offset+r.Length < 0 {
+	if in.Err() != nil || in.More() || r.Op < Check || r.Op > Mount || r.Offset < 0 || r.Length < 0 || r.Offset+r.Length < 0 {
 		return Request{}, wire.ErrMalformed
 	}
 	return r, nil

@@ -60,7 +60,11 @@ const (
 // stat returns nil if /proc does not answer, which says nothing of the process:
 // this one may be out of descriptors, or not allowed to look.
 func stat(pid int) []string {
-	text, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	text, _ := os.ReadFile(procPath(pid, "stat"))
+	return statFields(text)
+}
+
+func statFields(text []byte) []string {
 	if fields := strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:])); len(fields) > fieldExitCode {
 		return fields
 	}

@@ -23,7 +23,7 @@ type Metrics struct {
 	// and have not been opened.
 	BytesSummed, BytesEarly, BytesUnread          atomic.Int64
 	FilesPublished, FilesFetched, FilesFromOrigin atomic.Int64
-	Hits, Evictions, Waiters                      atomic.Int64
+	Hits, Evictions, Waiters, OriginListings      atomic.Int64
 	// FilesFlushed counts the work of DYAD_FSYNC_WRITE. The other two count the
 	// fetched files that were read ahead, and that were waited for at their owner.
 	FilesFlushed, FilesReadAhead, FilesHandedOver atomic.Int64
@@ -48,7 +48,7 @@ func (m *Metrics) Fill(row *local.NodeStatus) {
 	row.BytesServed, row.BytesFetched, row.BytesFromOrigin = m.BytesServed.Load(), m.Fetch.Bytes.Load(), m.BytesFromOrigin.Load()
 	row.FilesPublished, row.FilesFetched, row.FilesFromOrigin = m.FilesPublished.Load(), m.FilesFetched.Load(), m.FilesFromOrigin.Load()
 	row.BytesSummed, row.BytesEarly, row.BytesUnread = m.Summed(), m.BytesEarly.Load(), m.BytesUnread.Load()
-	row.Hits, row.Evictions = m.Hits.Load(), m.Evictions.Load()
+	row.Hits, row.Evictions, row.OriginListings = m.Hits.Load(), m.Evictions.Load(), m.OriginListings.Load()
 	row.Retries, row.ChecksumFailures = m.Fetch.Retries.Load(), m.Fetch.ChecksumFailures.Load()
 	row.CatalogAppends, row.CatalogReads = m.Catalog.Appends.Load(), m.Catalog.Reads.Load()
 	row.MeanFetchSeconds, row.MeanPublishSeconds = mean(m.FetchTime), mean(m.PublishTime)

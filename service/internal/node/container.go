@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -15,7 +16,7 @@ import (
 // checkStorage refuses a program, as in a container, for which a managed path
 // leads to other storage than it does for the service.
 func (p *program) checkStorage() error {
-	process := "/proc/" + strconv.Itoa(p.pid)
+	process := "/proc/" + strconv.Itoa(cmp.Or(p.door, p.pid))
 	mounts, err := os.Readlink(process + "/ns/mnt")
 	if err != nil {
 		p.storageUnchecked = true

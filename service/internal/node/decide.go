@@ -119,7 +119,7 @@ func (c *Caller) decideUnpublished(ctx context.Context, t target, q query, here 
 	if here.Obstructed || here.Presence == store.Edited || untracked && !t.MayBeOthersDraft(c.reader(), here.Stamp) {
 		return found{}, nil
 	}
-	if f, there, err := c.decideAtOrigin(ctx, t, q); there {
+	if f, there, err := c.decideAtOrigin(ctx, t, q, here); there {
 		return f, err
 	}
 	if !waits {
@@ -180,7 +180,7 @@ func (c *Caller) decidePublished(ctx context.Context, t target, q query, here *s
 	if !have && here.HasBytesOf(e) {
 		return f, cmp.Or(t.Adopt(c.reader(), here, e), failure.ErrOutdated)
 	}
-	if !have && here.Presence == store.Copied && here.InUse && (q.need == needBytes || e.Kind == mirror.Link) {
+	if !have && here.Presence == store.Copied && here.InUse && (q.need == needBytes || q.need == needVersion || e.Kind == mirror.Link) {
 		// The writer here keeps the version that it opened, and its close settles the rest.
 		if q.writes || t.WrittenBy(c.reader()) {
 			return found{}, nil
@@ -188,10 +188,16 @@ func (c *Caller) decidePublished(ctx context.Context, t target, q query, here *s
 		return f, &blocked{reason: "a program on this node has an earlier version open for writing", polled: true}
 	}
 	// A fetch needs no confirming: the owner serves only its newest version.
-	fetches := !have && q.need != needEntry && e.Kind != mirror.Link
+	fetches := !have && q.need != needEntry && q.need != needVersion && e.Kind != mirror.Link
 	trusted := q.refreshed || have && (c.Immutable || q.leased || c.node.store.HasLease(e.Name, e.Version))
-	if !fetches && !trusted && c.fetch.AskOwner(ctx, e) == fetch.Unconfirmed {
-		return f, errUnconfirmed
+	// Bytes that are to be read later must still be with their owner.
+	later := !have && q.need == needVersion && e.Kind == mirror.File && e.Flags&mirror.FromOrigin == 0
+	if later || !fetches && !trusted {
+		if verdict := c.fetch.AskOwner(ctx, e); verdict == fetch.Unconfirmed && !trusted {
+			return f, errUnconfirmed
+		} else if verdict == fetch.Changing && later {
+			return f, c.waitIfChanging(t, e, failure.ErrChanging)
+		}
 	}
 	switch {
 	case have:

@@ -60,6 +60,9 @@ func (c *Caller) fetchInto(ctx context.Context, transfer *store.Transfer, e mirr
 		return err
 	} else if list.Size > 0 && e.Flags&mirror.Summed != 0 {
 		transfer.TakeEarly()
+		if e.Size <= c.room() {
+			transfer.TakePartial()
+		}
 	}
 	err = transfer.WithRoom(e.Size, c.Capacity, func() error {
 		stage, err := transfer.Stage(ctx, e)

@@ -3,8 +3,6 @@ package node
 import (
 	"context"
 	"errors"
-	"io/fs"
-	"os"
 	"slices"
 	"strings"
 
@@ -14,6 +12,7 @@ import (
 	"dyad/internal/failure"
 	"dyad/internal/local"
 	"dyad/internal/mirror"
+	"dyad/service/internal/origin"
 	"dyad/service/internal/store"
 )
 
@@ -49,6 +48,10 @@ func (c *Caller) List(ctx context.Context, path string, flags local.Flags, visit
 
 // listPublished gives failure.ErrOutdated, and has visited nothing, if the name has just changed.
 func (c *Caller) listPublished(ctx context.Context, t target, visit func(kind byte, base string)) (inode uint64, err error) {
+	atOrigin, err := c.listOrigin(ctx, t)
+	if err != nil {
+		return 0, err
+	}
 	before := c.space.Glance(t.Name)
 	f, err := c.resolve(ctx, t, query{refreshed: true})
 	switch {
@@ -68,7 +71,8 @@ func (c *Caller) listPublished(ctx context.Context, t target, visit func(kind by
 	if stamp, _ := disk.Lstat(t.Path); stamp.IsDir() {
 		inode = stamp.Inode
 	}
-	return inode, c.eachChild(t, func(base string, kind byte, _ int64) { visit(kind, base) })
+	c.eachChild(t, atOrigin, func(base string, kind byte, _ int64) { visit(kind, base) })
+	return inode, nil
 }
 
 // awaitListing brings the mirror up to date, in an --in directory once it is sealed.
@@ -92,7 +96,7 @@ func (c *Caller) awaitListing(ctx context.Context, t target, flags local.Flags) 
 }
 
 // eachChild visits what is published in a directory, by name, and then what only the origin has.
-func (c *Caller) eachChild(t target, visit func(base string, kind byte, size int64)) error {
+func (c *Caller) eachChild(t target, atOrigin []origin.Entry, visit func(base string, kind byte, size int64)) {
 	type child struct {
 		base string
 		kind byte
@@ -107,30 +111,19 @@ func (c *Caller) eachChild(t target, visit func(base string, kind byte, size int
 	for _, child := range children {
 		visit(child.base, child.kind, child.size)
 	}
+	for _, e := range atOrigin {
+		name := t.below(e.Base).Name
+		if _, published := c.space.Lookup(name); !published && !c.space.IsDir(name) {
+			visit(e.Base, e.Type(), e.Size)
+		}
+	}
+}
+
+func (c *Caller) listOrigin(ctx context.Context, t target) ([]origin.Entry, error) {
 	if c.Origin == "" {
-		return nil
+		return nil, nil
 	}
-	entries, err := os.ReadDir(c.originPath(t.Name))
-	if err != nil && !failure.IsAbsent(err) {
-		return failure.Disk("list it at the origin", err)
-	}
-	for _, entry := range entries {
-		name := t.below(entry.Name()).Name
-		if _, published := c.space.Lookup(name); published || c.space.IsDir(name) || !mirror.ValidName(name) {
-			continue
-		}
-		isDir, isRegular := entry.IsDir(), entry.Type().IsRegular()
-		if entry.Type() == fs.ModeSymlink {
-			stamp, _ := disk.Stat(c.originPath(name))
-			isDir, isRegular = stamp.IsDir(), stamp.IsRegular()
-		}
-		if isDir {
-			visit(entry.Name(), unix.DT_DIR, 0)
-		} else if isRegular {
-			visit(entry.Name(), unix.DT_REG, 0)
-		}
-	}
-	return nil
+	return c.node.origins.List(ctx, c.Origin, t.Name)
 }
 
 // eachHidden visits the files on disk that do not exist for the program: copies

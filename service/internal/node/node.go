@@ -22,6 +22,7 @@ import (
 	"dyad/internal/failure"
 	"dyad/internal/local"
 	"dyad/internal/settings"
+	"dyad/service/internal/origin"
 	"dyad/service/internal/store"
 	"dyad/service/internal/writers"
 )
@@ -31,6 +32,7 @@ type Node struct {
 	store   *store.Store
 	writers *writers.Writers
 	fetcher *fetch.Fetcher
+	origins *origin.Origins
 	// origin is for programs that name none.
 	origin string
 
@@ -45,8 +47,8 @@ type Node struct {
 }
 
 // New returns a Node.
-func New(s *store.Store, w *writers.Writers, f *fetch.Fetcher, origin, stateDir string) *Node {
-	return &Node{store: s, writers: w, fetcher: f, origin: origin, ahead: newReadAhead(s.Metrics), streams: newStreams(stateDir),
+func New(s *store.Store, w *writers.Writers, f *fetch.Fetcher, origins *origin.Origins, defaultOrigin, stateDir string) *Node {
+	return &Node{store: s, writers: w, fetcher: f, origins: origins, origin: defaultOrigin, ahead: newReadAhead(s.Metrics), streams: newStreams(stateDir),
 		prefetchQueue: semaphore.NewWeighted(maxPrefetchBytes), prefetchers: semaphore.NewWeighted(prefetchWorkers)}
 }
 
@@ -67,6 +69,8 @@ type program struct {
 	settings.Program
 	node *Node
 	pid  int
+	// door is the process of the mount that makes its calls for it, or zero.
+	door int
 	// space is nil for a program without directories.
 	space              *store.Space
 	producer, consumer *store.Dir
@@ -87,6 +91,8 @@ type Caller struct {
 	Opening []uint64
 	// Follows says that the present call would follow a link at the end of its path.
 	Follows bool
+	// Opened is the version that the last Open found, if any.
+	Opened uint64
 	// toldOfPosix says that it has had the line about removals that stay local.
 	toldOfPosix bool
 
@@ -104,13 +110,14 @@ type Caller struct {
 }
 
 // Admit checks a program's settings, and returns its Caller, which must be closed.
-func (n *Node) Admit(ctx context.Context, pid int, chosen settings.Program, conn Conn) (*Caller, error) {
+// door is the process of a mount that acts for the program, or zero.
+func (n *Node) Admit(ctx context.Context, pid, door int, chosen settings.Program, conn Conn) (*Caller, error) {
 	if err := n.fetcher.Router.Admit(ctx, chosen.Modes); err != nil && ctx.Err() != nil {
 		return nil, failure.Interrupted(ctx, "mode "+chosen.Modes.String()+" is taking long to start")
 	} else if err != nil {
 		return nil, failure.New(unix.EINVAL, "%w", err)
 	}
-	p := &program{Program: chosen, node: n, pid: pid}
+	p := &program{Program: chosen, node: n, pid: pid, door: door}
 	p.Origin = cmp.Or(p.Origin, n.origin)
 	if Overlap(p.Producer, p.Origin) || Overlap(p.Consumer, p.Origin) {
 		return nil, failure.New(unix.EINVAL, "the origin %s overlaps a managed directory: it must lie apart, since it is never written", p.Origin)
@@ -208,10 +215,11 @@ func (c *Caller) notice(line string) {
 	}
 }
 
-func (p *program) posix() bool { return p.node.store.Posix }
+// posix reports whether the program has the rules of --posix, as it does in any mount.
+func (p *program) posix() bool { return p.node.store.Posix || p.door != 0 }
 
 func (c *Caller) writer() writers.Program {
-	return writers.Program{PID: c.pid, Task: c.Task, PublishAtExit: c.PublishAtExit, Fsync: c.Fsync, Stamp: c.Stamp, Opening: c.Opening}
+	return writers.Program{PID: c.pid, Door: c.door, Task: c.Task, PublishAtExit: c.PublishAtExit, Fsync: c.Fsync, Stamp: c.Stamp, Opening: c.Opening}
 }
 
 // room is the smaller of the capacities that apply to the program's copies.

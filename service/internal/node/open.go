@@ -20,7 +20,7 @@ import (
 // which is the caller's to close.
 func (c *Caller) Open(ctx context.Context, path string, flags local.Flags) (local.Outcome, *os.File, error) {
 	t, managed := c.target(path)
-	if !managed {
+	if c.Opened = 0; !managed {
 		return 0, nil, nil
 	} else if q := openQuery(t, flags); q.waits && flags.Has(local.TakesStream) && !flags.Has(local.Write) && c.streams(t.Name) {
 		return c.openStream(ctx, t, q)
@@ -50,7 +50,7 @@ func (c *Caller) open(ctx context.Context, t target, flags local.Flags) (local.O
 // openFound goes on once the name is resolved.
 func (c *Caller) openFound(ctx context.Context, t target, flags local.Flags, f *found) (local.Outcome, error) {
 	creates := flags.Has(local.Create)
-	if f.mayBeDir() {
+	if c.Opened = idOf(&f.entry); f.mayBeDir() {
 		t.ShowActivity()
 	}
 	switch {
@@ -192,6 +192,8 @@ func openQuery(t target, flags local.Flags) query {
 // catalog all the same: it may lie in or behind something that is not here yet.
 func (c *Caller) meetsPublished(t target) bool {
 	if e, ok := c.space.Lookup(t.Name); ok && e.Kind == mirror.Link || t.Name == "" || c.space.IsDir(t.Name) {
+		return true
+	} else if at := c.atOrigin(t.Name); at.IsDir() || at.IsLink() {
 		return true
 	}
 	if !strings.Contains(t.Name, "/") {

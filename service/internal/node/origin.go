@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 
+	"github.com/zeebo/xxh3"
 	"golang.org/x/sys/unix"
 
 	"dyad/internal/checksum"
@@ -16,41 +17,114 @@ import (
 	"dyad/internal/mirror"
 	"dyad/internal/peer"
 	"dyad/internal/request"
+	"dyad/service/internal/origin"
 	"dyad/service/internal/store"
 )
 
 func (p *program) originPath(name string) string { return p.Origin + "/" + name }
 
-// atOrigin returns the zero Stamp for a name that is not there, or with no origin.
-func (p *program) atOrigin(name string) (stamp disk.Stamp) {
+// atOrigin returns the zero Entry for a name that is not there, or with no origin.
+// A listing that fails is left for decideAtOrigin to report.
+func (p *program) atOrigin(name string) origin.Entry {
 	if p.Origin != "" {
-		stamp, _ = disk.Stat(p.originPath(name))
+		if e, reached, _ := p.node.origins.Lookup(p.node.store.Background.Context(), p.Origin, name); reached == name {
+			return e
+		}
 	}
-	return stamp
+	return origin.Entry{}
 }
 
-func originItem(stamp disk.Stamp) mirror.Item {
-	return mirror.Item{Kind: mirror.File, Flags: mirror.FromOrigin, Size: stamp.Size, Mtime: stamp.Mtime, Mode: stamp.Permissions()}
+func originItem(size, mtime int64, mode uint32) mirror.Item {
+	return mirror.Item{Kind: mirror.File, Flags: mirror.FromOrigin, Size: size, Mtime: mtime, Mode: uint16(mode & 0o777)}
 }
 
-// decideAtOrigin is for a name that nobody has published. Links at the
-// origin are followed: it is the user's own, and no peer can name a path in it.
-func (c *Caller) decideAtOrigin(ctx context.Context, t target, q query) (f found, there bool, err error) {
+// decideAtOrigin is for a name that nobody has published.
+func (c *Caller) decideAtOrigin(ctx context.Context, t target, q query, here *store.Local) (f found, there bool, err error) {
 	if c.Origin == "" {
 		return f, false, nil
 	}
-	stamp, err := disk.Stat(c.originPath(t.Name))
+	at, reached, err := c.node.origins.Lookup(ctx, c.Origin, t.Name)
 	switch {
-	case err != nil && !failure.IsAbsent(err):
-		return f, true, failure.Disk("look for it at the origin "+c.Origin, err)
-	case stamp.IsDir():
+	case err != nil || !at.Exists():
+		return f, err != nil, err
+	case at.IsLink():
+		return c.decideOriginLink(ctx, t, t.Dir.File(reached), at)
+	case at.IsDir():
 		return f, true, t.MakeDir()
-	case !stamp.IsRegular():
-		return f, false, nil
-	case q.need == needEntry:
-		return found{entry: mirror.Entry{Item: originItem(stamp), Name: t.Name}, remote: true}, true, nil
 	}
-	return f, true, c.loadFromOrigin(ctx, t, 0)
+	f = found{entry: mirror.Entry{Item: originItem(at.Size, at.Mtime, at.Mode), Name: t.Name}, remote: true}
+	switch {
+	case q.need == needEntry || q.need == needVersion:
+		return f, true, nil
+	case q.need == needBytes || at.Size <= checksum.Block:
+		if err = c.loadFromOrigin(ctx, t, 0); q.need == needBytes || !isOutOfRoom(err) {
+			return found{}, true, err
+		}
+	}
+	// A program that finds a file at the path takes it for the one to read.
+	return f, true, t.RemoveCopy(c.reader(), here.Stamp)
+}
+
+// decideOriginLink makes a link of the origin's, at the target or on the way to it. Each node makes its own.
+func (c *Caller) decideOriginLink(ctx context.Context, t target, link store.File, at origin.Entry) (f found, there bool, err error) {
+	f.entry = mirror.Entry{Item: mirror.Item{Kind: mirror.Link, Flags: mirror.FromOrigin}, Name: link.Name, Text: at.Link}
+	_, shadowed := c.space.Lookup(link.Name)
+	here := link.Inspect(c.reader())
+	text, _ := disk.Readlink(link.Path)
+	switch {
+	case text == at.Link:
+		f.linked = link != t.File
+	case shadowed || c.space.IsDir(link.Name) || here.Presence != store.Absent && here.Presence != store.Copied:
+		return found{}, false, nil
+	default:
+		f.linked, err = true, link.InstallLink(ctx, c.reader(), f.entry)
+	}
+	return f, true, err
+}
+
+// originBlock fills buffer with a block of a file that is not published, which the group reads there once.
+func (c *Caller) originBlock(ctx context.Context, p *store.Partial, offset int64, buffer []byte) error {
+	named := p.Entry
+	named.Version = p.ID
+	key := checksum.BlockSum{Index: offset, Hash: xxh3.HashStringSeed(c.fetch.Namespace+"\x00"+c.originPath(p.Name), p.ID)}.Share()
+	if c.fetch.OriginBlock(ctx, named, key, offset, buffer, &p.Progress) {
+		return nil
+	}
+	return c.readAtOrigin(p.Entry, buffer, offset)
+}
+
+// readAtOrigin fills buffer from the file that an entry describes.
+func (c *Caller) readAtOrigin(e mirror.Entry, buffer []byte, offset int64) error {
+	file, stamp, err := c.openAtOrigin(e.Name)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if stamp.Size == e.Size {
+		_, err = file.ReadAt(buffer, offset)
+	}
+	if stamp, _ = disk.Fstat(int(file.Fd())); stamp.Size != e.Size || stamp.Mtime != e.Mtime {
+		c.node.origins.Forget(c.Origin, e.Name)
+		return failure.New(unix.ESTALE, "it has changed at the origin, which must stay as it is while the group runs: run `dyad stop` and `dyad start`")
+	} else if err != nil {
+		return failure.Disk("read it at the origin", err)
+	}
+	c.node.store.Metrics.BytesFromOrigin.Add(int64(len(buffer)))
+	return nil
+}
+
+// openAtOrigin follows links: the origin is the user's own, and no peer can name a path in it.
+func (c *Caller) openAtOrigin(name string) (file *os.File, stamp disk.Stamp, err error) {
+	if file, err = os.Open(c.originPath(name)); failure.IsAbsent(err) {
+		c.node.origins.Forget(c.Origin, name)
+		return nil, stamp, failure.New(unix.ENOENT, "it has gone from the origin, which must stay as it is while the group runs")
+	} else if err != nil {
+		return nil, stamp, failure.Disk("read it at the origin", err)
+	} else if stamp, err = disk.Fstat(int(file.Fd())); err != nil {
+		file.Close()
+		return nil, stamp, failure.Disk("read it at the origin", err)
+	}
+	return file, stamp, nil
 }
 
 // loadFromOrigin has one node of the group read a name from the origin: the
@@ -106,18 +180,12 @@ func (c *Caller) isLoading(ctx context.Context, claim mirror.Entry) bool {
 }
 
 func (c *Caller) load(ctx context.Context, transfer *store.Transfer) error {
-	file, err := os.Open(c.originPath(transfer.Name))
-	if failure.IsAbsent(err) {
-		return failure.ErrOutdated
-	} else if err != nil {
-		return failure.Disk("read it at the origin", err)
+	file, stamp, err := c.openAtOrigin(transfer.Name)
+	if err != nil {
+		return err
 	}
 	defer file.Close()
-	stamp, err := disk.Fstat(int(file.Fd()))
-	if err != nil {
-		return failure.Disk("read it at the origin", err)
-	}
-	e := mirror.Entry{Item: originItem(stamp), Name: transfer.Name}
+	e := mirror.Entry{Item: originItem(stamp.Size, stamp.Mtime, stamp.Mode), Name: transfer.Name}
 	e.Version, e.Flags = transfer.Version, e.Flags|mirror.Summed
 	defer request.Follow(ctx, &transfer.Progress)()
 	ctx, stop := c.whileWanted(ctx, &transfer.Wanted)

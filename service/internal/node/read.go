@@ -3,15 +3,17 @@ package node
 import (
 	"context"
 	"errors"
+	"os"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"dyad/client/fetch"
+	"dyad/internal/checksum"
 	"dyad/internal/disk"
 	"dyad/internal/failure"
-	"dyad/internal/ledger"
 	"dyad/internal/local"
+	"dyad/internal/mirror"
 	"dyad/internal/peer"
 	"dyad/internal/request"
 	"dyad/service/internal/store"
@@ -27,6 +29,8 @@ type Range struct {
 	// Deliver is given each piece and its position in the result, which goes
 	// back to zero if a new version replaces the one being read.
 	Deliver func(position int64, piece []byte, last bool) error
+	// Lend, if set, may be given a file that has the start of the range instead, and closes it. What is read is then kept.
+	Lend func(*os.File, local.Loan)
 }
 
 // Read delivers a range of one version, and moves no more than that.
@@ -39,6 +43,12 @@ func (c *Caller) Read(ctx context.Context, path string, flags local.Flags, r Ran
 		return failure.New(unix.EINVAL, "the offset and length must not be negative")
 	}
 	pinned := r.Version != 0
+	// A version that is being read needs no word from its owner for what is here.
+	if p := t.Partial(r.Version); p != nil && (r.Lend != nil || p.Covers(r.Offset, r.Length)) {
+		if err := c.readRemote(ctx, t, c.sourceOf(p), p, r); !errors.Is(err, failure.ErrOutdated) && !errors.Is(err, failure.ErrChanging) {
+			return err
+		}
+	}
 	for q := (query{need: needSource, waits: t.waits(roleBoth, flags) && !pinned}); ; {
 		err := c.readOnce(ctx, t, q, r)
 		switch {
@@ -63,22 +73,78 @@ func (c *Caller) readOnce(ctx context.Context, t target, q query, r Range) error
 	if err != nil {
 		return err
 	}
-	if r.Version != 0 && (!f.published || r.Version != f.version()) {
+	e := f.entry
+	if r.Version != 0 && (!f.published && !f.remote || r.Version != f.version() && r.Version != idOf(&e)) {
 		return failure.ErrAbsent
-	}
-	if !f.remote {
-		return readLocal(ctx, t, &f, r)
+	} else if !f.remote {
+		return c.readLocal(ctx, t, &f, r)
 	}
 	return c.await(ctx, t, q.waits, func() error {
-		if now, _ := c.space.Lookup(t.Name); now.Version != f.entry.Version {
+		if now, _ := c.space.Lookup(t.Name); now.Version != e.Version {
 			return failure.ErrOutdated
 		}
-		ranges := c.fetch.Ranges(f.entry)
-		err := r.deliver(f.entry.Size, func(p []byte, offset int64) error { return ranges.ReadAt(ctx, p, offset) })
+		err := c.readMissing(ctx, t, f, r)
 		if errors.Is(err, fetch.ErrLost) {
-			return c.loadFromOrigin(ctx, t, f.entry.Version)
+			return c.loadFromOrigin(ctx, t, e.Version)
 		}
-		return c.waitIfChanging(t, f.entry, err)
+		return c.waitIfChanging(t, e, err)
+	})
+}
+
+// readMissing is for a version of which there is no whole copy here. A mount's reads
+// are kept, and so are those of the origin. Any other moves only its range.
+func (c *Caller) readMissing(ctx context.Context, t target, f found, r Range) (err error) {
+	e := f.entry
+	p := t.Partial(idOf(&e))
+	switch {
+	case r.Length == 0 || r.Offset >= e.Size || r.Lend == nil && e.Version != 0:
+	case e.Size > checksum.Block:
+		p, err = c.partialOf(ctx, t, e, r.Offset)
+	case e.Version != 0 && !f.HasDraft:
+		if err = c.fetchFile(ctx, t, e); err == nil {
+			f.remote, f.fetched = false, true
+			return c.readLocal(ctx, t, &f, r)
+		} else if isOutOfRoom(err) {
+			err = nil
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return c.readRemote(ctx, t, e, p, r)
+}
+
+func isOutOfRoom(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
+
+// readRemote reads by way of a partial copy, unless that is nil or cannot keep a block.
+func (c *Caller) readRemote(ctx context.Context, t target, e mirror.Entry, p *store.Partial, r Range) error {
+	// A file that is being appended to still starts with the version.
+	c.fetch.Prefix = r.Lend != nil
+	defer func() { c.fetch.Prefix = false }()
+	if r.Lend != nil && p != nil && r.Offset < e.Size {
+		if err := c.lendBlock(ctx, t, p, r); !errors.Is(err, store.ErrNotKept) {
+			return err
+		}
+	}
+	ranges := c.fetch.Ranges(e)
+	return r.deliver(e.Size, func(piece []byte, offset int64) error {
+		err := store.ErrNotKept
+		if len(piece) == 0 && e.Version == 0 {
+			return nil
+		} else if p != nil && len(piece) > 0 && e.Version == 0 {
+			err = c.readPiece(ctx, p, piece, offset)
+		} else if p != nil && len(piece) > 0 {
+			err = p.ReadAt(piece, offset, true)
+		}
+		if !errors.Is(err, store.ErrNotKept) {
+			return err
+		} else if e.Version != 0 {
+			err = ranges.ReadAt(ctx, piece, offset)
+		}
+		if e.Version == 0 || errors.Is(err, fetch.ErrLost) && e.Size > checksum.Block {
+			return c.readAtOrigin(e, piece, offset)
+		}
+		return err
 	})
 }
 
@@ -101,26 +167,16 @@ func (r Range) deliver(size int64, fill func(p []byte, offset int64) error) erro
 	return nil
 }
 
-func readLocal(ctx context.Context, t target, f *found, r Range) error {
-	fd, stamp, err := disk.OpenToRead(t.Path)
-	switch {
-	case f.published && failure.IsAbsent(err):
-		return failure.ErrOutdated
-	case failure.IsShortage(err):
-		return failure.Disk("read it", err)
-	case err != nil:
-		return failure.Plain(err)
+func (c *Caller) readLocal(ctx context.Context, t target, f *found, r Range) error {
+	fd, stamp, record, err := openResolved(t, f)
+	if err != nil {
+		return err
+	} else if r.Lend != nil {
+		c.readAhead(ctx, t, f)
+		r.Lend(os.NewFile(uintptr(fd), t.Path), local.Loan{To: stamp.Size})
+		return nil
 	}
 	defer unix.Close(fd)
-	record := t.Record()
-	if stamp.IsDir() {
-		return failure.Plain(unix.EISDIR)
-	} else if f.published && (!record.Matches(stamp) || record.Version != f.version()) {
-		return failure.ErrOutdated
-	}
-	if !f.published {
-		record = ledger.Record{}
-	}
 	return r.deliver(stamp.Size, func(p []byte, offset int64) error {
 		err := t.ReadChecked(ctx, fd, record, p, offset)
 		for ; errors.Is(err, store.ErrListing); err = t.ReadChecked(ctx, fd, record, p, offset) {

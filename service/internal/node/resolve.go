@@ -26,6 +26,8 @@ const (
 	needBytes
 	// needSource leaves the bytes with their owner, for a ranged read.
 	needSource
+	// needVersion is for an open whose reads will ask for the bytes of that very version.
+	needVersion
 )
 
 // query is what a call asks of a name.

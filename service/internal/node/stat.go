@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"dyad/internal/checksum"
 	"dyad/internal/disk"
 	"dyad/internal/failure"
 	"dyad/internal/local"
@@ -73,6 +74,10 @@ func (c *Caller) Locate(ctx context.Context, path string, flags local.Flags) (lo
 		return 0, where, failure.ErrAbsent
 	case f.remote:
 		where = local.Location{Version: e.Version, Size: e.Size, Mtime: e.Mtime, Mode: unix.S_IFREG | uint32(e.Mode), Owner: cmp.Or(e.Owner, where.Owner)}
+		if e.Version == 0 && e.Size > checksum.Block {
+			// It is read in blocks, and so never gets a version.
+			where.Version = idOf(&e)
+		}
 	case f.linked && e.Name != t.Name:
 		return local.Again, where, nil
 	default:

@@ -160,7 +160,8 @@ type treeFile struct {
 func (c *Caller) treeBelow(ctx context.Context, top target, relative string, files []treeFile) ([]treeFile, error) {
 	prefix := strings.TrimPrefix(relative+"/", "/")
 	var subdirs []string
-	err := c.eachChild(top.below(relative), func(base string, kind byte, size int64) {
+	atOrigin, err := c.listOrigin(ctx, top.below(relative))
+	c.eachChild(top.below(relative), atOrigin, func(base string, kind byte, size int64) {
 		if kind != unix.DT_DIR {
 			files = append(files, treeFile{prefix + base, size})
 		} else if strings.Count(prefix, "/") < maxTreeDepth {

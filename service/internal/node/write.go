@@ -89,9 +89,9 @@ func (c *Caller) Release(ctx context.Context, path string, flags local.Flags) er
 	return nil
 }
 
-// Exit handles the program's word that it is exiting with a status.
-func (c *Caller) Exit(ctx context.Context, status int) error {
-	return c.node.writers.Exited(ctx, c.pid, proc.Exited(status), c.Async)
+// Exit handles the program's word, or its mount's, on how it is ending.
+func (c *Caller) Exit(ctx context.Context, ending proc.Ending) error {
+	return c.node.writers.Exited(ctx, c.pid, ending, c.Async)
 }
 
 // Changed handles a new link or directory, or a change of mode or time.

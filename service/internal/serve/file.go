@@ -32,6 +32,11 @@ func (s *Server) file(ctx context.Context, req *peer.Request, reply *dtl.Reply) 
 		return missing
 	}
 	if req.Flags&peer.AsOwner == 0 && req.From != s.store.Node {
+		if p := sp.FindPartial(req.Name, req.Version); p != nil {
+			if a := s.partial(p, req, reply); a != missing {
+				return a
+			}
+		}
 		if t := sp.TransferOf(req.Name, req.Version); t != nil {
 			if a := s.relay(t, req, reply); a != notYet {
 				return a

@@ -62,6 +62,9 @@ func (r *relayTrees) join(what uint64, node string, fanOut int) (parent string) 
 func (s *Server) parentOf(req *peer.Request, what uint64, size int64) string {
 	if req.Flags&peer.MayRedirect == 0 || req.From == s.store.Node {
 		return ""
+	} else if req.Flags&peer.OneBlock != 0 {
+		// Only those who have asked for this block have it.
+		return s.relays.join(checksum.BlockSum{Index: req.Offset, Hash: what}.Share(), req.From, fanOut)
 	} else if size <= checksum.Block {
 		return s.relays.join(what, req.From, smallFanOut)
 	}

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -31,23 +32,28 @@ type Control struct {
 	TaskRunning func(begin uint64) bool
 	// Raise brings up one of the modes, and returns the node's new card.
 	Raise func(context.Context, settings.Modes) ([]byte, error)
+	// Listing returns a part of a listing of the origin.
+	Listing func(key uint64, first int64) ([]byte, peer.Status)
+	// Mount shows a namespace at a path, or ceases to.
+	Mount func(ctx context.Context, point, namespace string, undo bool) error
 	// Changed publishes a file whose mode or time has been set.
 	Changed func(context.Context, store.File) error
 }
 
 // Server answers for one node.
 type Server struct {
-	store   *store.Store
-	control Control
-	relays  *relayTrees
-	writes  disk.Notifier
+	store    *store.Store
+	control  Control
+	relays   *relayTrees
+	register *register
+	writes   disk.Notifier
 	// cleanJobs holds each *cleanJob by the number that its caller chose.
 	cleanJobs sync.Map
 }
 
 // New returns a Server.
 func New(s *store.Store, control Control) *Server {
-	return &Server{store: s, control: control, relays: newRelayTrees()}
+	return &Server{store: s, control: control, relays: newRelayTrees(), register: newRegister()}
 }
 
 // Close releases a Server that no transport calls any more.
@@ -103,6 +109,22 @@ func (s *Server) dispatch(ctx context.Context, req *peer.Request, reply *dtl.Rep
 		return s.file(ctx, req, reply), nil
 	case peer.Bundle:
 		return sent, s.bundle(ctx, req, reply)
+	case peer.Join:
+		if parent := s.register.join(req.Version, req.From); parent != "" {
+			return answer{peer.Redirect, parent}, nil
+		}
+	case peer.Listing:
+		page, status := s.control.Listing(req.Version, req.Offset)
+		if status != peer.OK {
+			return answer{status: status}, nil
+		}
+		return sendSummed(reply, page), nil
+	case peer.Mount:
+		if err := s.control.Mount(ctx, req.Name, req.Namespace, req.Flags&peer.Unmount != 0); errors.As(err, new(peer.NothingToDo)) {
+			return answer{peer.Busy, err.Error()}, nil
+		} else if err != nil {
+			return failed(err), nil
+		}
 	case peer.Expect:
 		return missing, nil
 	case peer.Catalog:

@@ -4,12 +4,14 @@ import (
 	"context"
 	"encoding/binary"
 	"encoding/json"
+	"os"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"dyad/internal/failure"
 	"dyad/internal/local"
+	"dyad/internal/proc"
 	"dyad/internal/request"
 	"dyad/internal/settings"
 	"dyad/service/internal/node"
@@ -22,6 +24,8 @@ const (
 	versionWithInode = 2
 	// versionWithDirs is the first in which programs tell of directories.
 	versionWithDirs = 3
+	// versionWithMounts is the first in which a connection may be for another process.
+	versionWithMounts = 5
 )
 
 func (s *session) dispatch(ctx context.Context, req *local.Request, res *result) (err error) {
@@ -43,7 +47,8 @@ func (s *session) dispatch(ctx context.Context, req *local.Request, res *result)
 	}
 	switch req.Op {
 	case local.OpOpen:
-		res.Outcome, res.stream, err = c.Open(ctx, req.Path, req.Flags)
+		res.Outcome, res.file, err = c.Open(ctx, req.Path, req.Flags)
+		res.Value = int64(c.Opened)
 	case local.OpStat:
 		res.Outcome, res.placeholder, err = c.Stat(ctx, req.Path, req.Flags)
 	case local.OpList:
@@ -53,7 +58,11 @@ func (s *session) dispatch(ctx context.Context, req *local.Request, res *result)
 	case local.OpRelease:
 		err = c.Release(ctx, req.Path, req.Flags)
 	case local.OpExit:
-		err = c.Exit(ctx, int(req.A))
+		ending := proc.Exited(int(req.A))
+		if req.Flags.Has(local.Failed) {
+			ending.Status = syscall.WaitStatus(req.A)
+		}
+		err = c.Exit(ctx, ending)
 	case local.OpChanged:
 		err = c.Changed(ctx, req.Path)
 	case local.OpRename:
@@ -82,10 +91,15 @@ func (s *session) dispatch(ctx context.Context, req *local.Request, res *result)
 			res.Payload = where.Append(nil)
 		}
 	case local.OpRead:
-		err = c.Read(ctx, req.Path, req.Flags, node.Range{Offset: req.A, Length: req.B, Version: req.Version,
-			Deliver: func(position int64, piece []byte, last bool) error { return s.sendPiece(res, position, piece, last) }})
+		err = s.read(ctx, req, res)
+	case local.OpLook:
+		var sight local.Sight
+		res.Outcome, sight, res.file, err = c.Look(ctx, req.Path, req.Flags)
+		res.Payload = sight.Append(nil)
+	case local.OpMount:
+		err = s.sendJSON(group.Mount(ctx, req.Path, string(req.Rest), req.Flags.Has(local.Abandon)))
 	case local.OpFollow:
-		res.Outcome, res.stream, err = c.Follow(ctx, req.Path, req.Flags)
+		res.Outcome, res.file, err = c.Follow(ctx, req.Path, req.Flags)
 	case local.OpStreamError:
 		err = s.server.Node.StreamError(uint64(req.A), string(req.Rest))
 	case local.OpPrefetch:
@@ -140,7 +154,11 @@ func (s *session) hello(ctx context.Context, req *local.Request, res *result) er
 	}
 	ctx, end := request.New(ctx, request.ID(ctx), chosen.Timeout)
 	defer end()
-	caller, err := s.server.Node.Admit(ctx, s.pid, chosen, s)
+	pid, door := s.pid, 0
+	if req.B >= versionWithMounts && req.Version != 0 {
+		pid, door = int(req.Version), s.pid
+	}
+	caller, err := s.server.Node.Admit(ctx, pid, door, chosen, s)
 	if err != nil {
 		return err
 	}
@@ -150,6 +168,17 @@ func (s *session) hello(ctx context.Context, req *local.Request, res *result) er
 	caller.TakesInode, caller.ReportsDirs = req.B >= versionWithInode, req.B >= versionWithDirs
 	s.caller, res.Payload = caller, local.JoinStrings(s.server.Greeting)
 	return nil
+}
+
+func (s *session) read(ctx context.Context, req *local.Request, res *result) error {
+	r := node.Range{Offset: req.A, Length: req.B, Version: req.Version,
+		Deliver: func(position int64, piece []byte, last bool) error { return s.sendPiece(res, position, piece, last) }}
+	if req.Flags.Has(local.TakesFile) && req.Version != 0 {
+		r.Lend = func(file *os.File, loan local.Loan) {
+			res.Outcome, res.file, res.Payload = local.Lent, file, loan.Append(nil)
+		}
+	}
+	return s.caller.Read(ctx, req.Path, req.Flags, r)
 }
 
 func (s *session) list(ctx context.Context, req *local.Request, res *result) error {

@@ -17,7 +17,8 @@ var errCutOff = fmt.Errorf("%w: it was told that its call had timed out", failur
 type result struct {
 	local.Reply
 	placeholder *store.Placeholder
-	stream      *os.File
+	// file is a stream, or is lent.
+	file *os.File
 	// sent says that the frame has gone out with the last of the data.
 	sent bool
 }
@@ -61,8 +62,8 @@ func (s *session) sendDone(res *result) error {
 		if p := res.placeholder; p != nil {
 			res.Outcome, res.Value = res.Outcome|local.Placeholder, int64(p.Inode)
 			return s.conn.WriteWithFile(s.server.Background.Context(), res.AppendHeader(nil), p.FD)
-		} else if res.stream != nil {
-			return s.conn.WriteWithFile(s.server.Background.Context(), res.AppendHeader(nil), int(res.stream.Fd()))
+		} else if res.file != nil {
+			return s.conn.WriteWithFile(s.server.Background.Context(), append(res.AppendHeader(nil), res.Payload...), int(res.file.Fd()))
 		}
 		return s.write(&res.Reply)
 	})

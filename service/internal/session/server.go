@@ -41,6 +41,8 @@ type Group interface {
 	Probe(context.Context) ([]local.Probe, error)
 	// Stop stops this service, and with all, the other nodes' too.
 	Stop(ctx context.Context, all bool) error
+	// Mount has every node show a namespace at a path, or with undo cease to.
+	Mount(ctx context.Context, point, namespace string, undo bool) ([]local.NodeFailure, error)
 	// Route returns the group's secret, and then a node's card.
 	Route(ctx context.Context, node string) ([]byte, error)
 }

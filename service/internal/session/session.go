@@ -250,8 +250,8 @@ func (s *session) answer(req *local.Request) error {
 	}
 	if res.placeholder != nil {
 		defer unix.Close(res.placeholder.FD)
-	} else if res.stream != nil {
-		defer res.stream.Close()
+	} else if res.file != nil {
+		defer res.file.Close()
 	}
 	err = s.sendDone(&res)
 	if errors.Is(err, errCutOff) && res.Outcome&local.Track != 0 {

@@ -26,19 +26,20 @@ const inheritTime = 2 * time.Second
 // Announce returns once other nodes would wait for a name that is being written
 // here for the first time.
 func (f File) Announce(ctx context.Context) error {
-	if f.Dir.Space.createsUnannounced() || !f.announce() {
+	if f.Dir.store.Posix && f.Dir.Space.createsUnannounced() || !f.announce(true) {
 		return nil
 	}
 	return f.Dir.Space.Commit(ctx, false)
 }
 
-func (f File) announce() bool {
+// announce reports whether it has queued a Begin entry. Unless that claims the name, it is advisory.
+func (f File) announce(claims bool) bool {
 	l := f.Lock()
 	defer l.Unlock()
 	if _, published := f.Dir.Space.Lookup(f.Name); published || !l.beingWritten() {
 		return false
 	}
-	if l.Dir.store.Posix {
+	if claims || l.Dir.store.Posix {
 		l.begin(0)
 	} else {
 		l.begin(mirror.Advisory)
@@ -48,7 +49,7 @@ func (f File) announce() bool {
 
 // Advertise queues the Begin entry of a draft that has lasted, if it needs one.
 func (f File) Advertise() {
-	if f.announce() {
+	if f.announce(false) {
 		f.Dir.Space.Send()
 	}
 }
@@ -176,7 +177,7 @@ func (sp *Space) announceDrafts() {
 	}
 	for _, d := range sp.allDirs() {
 		for _, name := range d.DraftNames() {
-			d.File(name).announce()
+			d.File(name).announce(false)
 		}
 	}
 }
@@ -199,7 +200,7 @@ func (sp *Space) renewActivities() {
 			// A program that has yet to make its file may be about to ask again.
 			if f := d.File(name); !f.IsGone() {
 				renewed[name] = true
-				f.announce()
+				f.announce(false)
 			}
 		}
 	}

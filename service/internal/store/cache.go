@@ -53,10 +53,13 @@ type charge struct {
 	size    int64
 }
 
+// victim is a whole copy, or a block of a partial one.
 type victim struct {
-	dir  *Dir
-	name string
-	used uint64
+	dir     *Dir
+	name    string
+	used    uint64
+	partial *Partial
+	block   int64
 }
 
 func (c *cache) init(s *Store) {
@@ -207,7 +210,7 @@ func (c *cache) evict(enough int64, victims *[]victim, look func() []victim) (fr
 
 func (c *cache) copiesIn(b *budget) (victims []victim) {
 	if b == &c.whole {
-		return copiesOf(c.store.Dirs())
+		return c.copiesOf(c.store.Dirs())
 	}
 	c.mu.Lock()
 	for f, charge := range c.charges {
@@ -219,14 +222,15 @@ func (c *cache) copiesIn(b *budget) (victims []victim) {
 	for i, v := range victims {
 		victims[i].used = v.dir.table.Get(v.name).Holder
 	}
-	return victims
+	return append(victims, c.blocksOf(func(_ *Partial, each *block) bool { return each.budget == b })...)
 }
 
-func copiesOf(dirs []*Dir) (victims []victim) {
+func (c *cache) copiesOf(dirs []*Dir) (victims []victim) {
+	victims = c.blocksOf(func(p *Partial, _ *block) bool { return slices.Contains(dirs, p.Dir) })
 	for _, d := range dirs {
 		d.table.Select(func(name string, r *ledger.Record) bool {
 			if r.Cached() && r.Size > 0 {
-				victims = append(victims, victim{d, name, r.Holder})
+				victims = append(victims, victim{dir: d, name: name, used: r.Holder})
 			}
 			return false
 		})
@@ -237,6 +241,9 @@ func copiesOf(dirs []*Dir) (victims []victim) {
 // remove evicts a copy, unless it has been used since it was chosen, and
 // returns the room that this makes.
 func (c *cache) remove(v victim) int64 {
+	if v.partial != nil {
+		return v.partial.evict(v.block, v.used)
+	}
 	l := v.dir.File(v.name).Lock()
 	defer l.Unlock()
 	c.mu.Lock()

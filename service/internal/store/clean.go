@@ -48,6 +48,9 @@ func (sp *Space) Clean(ctx context.Context, how Cleaning) (failed error) {
 	}
 	c := cleaner{Cleaning: how, dirs: sp.store.Dirs(), own: map[string]uint64{}, listed: map[string]bool{}}
 	changes := how.List == nil && !how.OnlyCopies
+	if how.List == nil {
+		sp.dropPartials(how.Top, true)
+	}
 	for _, e := range sp.entries(how.Top) {
 		if changes && e.Owner == sp.Node {
 			c.own[e.Name] = e.Version

@@ -185,15 +185,16 @@ func (l Locked) moveEdit(to Locked) {
 	}
 }
 
-// Edit notes what a writer is about to do. joins says that the file has a draft already.
-func (l Locked) Edit(intent Intent, joins bool) error {
+// Edit notes what a writer is about to do. joins says that the file has a draft already,
+// and posix that the writer has the rules of --posix.
+func (l Locked) Edit(intent Intent, joins, posix bool) error {
 	x := l.edit()
 	switch {
 	case x == nil && intent == Replaces:
 		return nil
 	case x == nil:
 		x = &edit{Base: baseOf(l.Record()), Replaces: joins}
-		x.lastWins = intent == ChangesInPlace && x.Base.Version == 0 && !l.Dir.store.Posix
+		x.lastWins = intent == ChangesInPlace && x.Base.Version == 0 && !posix
 		l.setEdit(x)
 	}
 	x.InPlace, x.Replaces = x.InPlace || intent == ChangesInPlace, x.Replaces || intent == Replaces

@@ -219,7 +219,7 @@ func (f File) Adopt(who Reader, seen *Local, e mirror.Entry) error {
 	return nil
 }
 
-// InstallLink makes a published link.
+// InstallLink makes a published link or, for an entry without a Version, one of the origin's.
 func (f File) InstallLink(ctx context.Context, who Reader, e mirror.Entry) error {
 	l, replaces, err := f.makeWay(ctx, who, e)
 	defer l.Unlock()
@@ -239,6 +239,8 @@ func (f File) InstallLink(ctx context.Context, who Reader, e mirror.Entry) error
 		stamp, err = disk.Lstat(f.Path)
 	}
 	if err == nil {
+		// A record needs a version.
+		e.Version = max(e.Version, 1)
 		err = l.put(l.copyRecord(e, stamp))
 	}
 	if err != nil {

@@ -56,6 +56,9 @@ func (o observer) Applied(c *mirror.Change) {
 // nameChanged is for one name that has gained or lost a version.
 func (sp *Space) nameChanged(c *mirror.Change, name string) {
 	removed := c.Kind == mirror.Withdraw || c.Kind == mirror.Remove
+	if removed || c.Owner == sp.Node && c.Kind != mirror.Claim {
+		sp.dropPartials(name, false)
+	}
 	for _, d := range sp.DirsWith(name) {
 		switch f, r := d.File(name), d.table.Get(name); {
 		case r.Version == 0:

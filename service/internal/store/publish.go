@@ -207,9 +207,9 @@ func (f File) LinkTarget() (target string, inside bool, err error) {
 	return target, mirror.LinkStaysInside(f.Name, target), err
 }
 
-// PublishLink publishes a link. Without --posix, one that leads out of the
+// PublishLink publishes a link. Without posix, one that leads out of the
 // directory stays local, and what the name was before is withdrawn.
-func (l Locked) PublishLink() error {
+func (l Locked) PublishLink(posix bool) error {
 	stamp, err := disk.Lstat(l.Path)
 	if r := l.Record(); r.State != ledger.Unpublished && r.Matches(stamp) {
 		return l.Mark(0, 0)
@@ -224,7 +224,7 @@ func (l Locked) PublishLink() error {
 		return nil
 	case err != nil:
 		return failure.Disk("read the link to publish it", err)
-	case !inside && !l.Dir.store.Posix:
+	case !inside && !posix:
 		return l.Forget(false)
 	}
 	r := ledger.Record{State: ledger.Original}

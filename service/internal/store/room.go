@@ -96,7 +96,7 @@ func (c *cache) freeDisk(d *Dir, size int64) bool {
 		short = size
 	}
 	return c.evict(max(short, 1), new([]victim), func() []victim {
-		return copiesOf(slices.DeleteFunc(c.store.Dirs(), func(other *Dir) bool {
+		return c.copiesOf(slices.DeleteFunc(c.store.Dirs(), func(other *Dir) bool {
 			var st unix.Stat_t
 			return unix.Stat(other.Root, &st) != nil || st.Dev != root.Dev
 		}))

@@ -12,7 +12,8 @@
 //     takes those of two whole trees at once.
 //  3. Dir.making
 //  4. Store.mu, then Space.mu, events.mu or logLeases.mu
-//  5. any one other mutex, here or in the ledger or the mirror
+//  5. Partial.content
+//  6. any one other mutex, here or in the ledger or the mirror
 //
 // None is held across a call to the catalog or a peer, nor while more than
 // [QuickSum] bytes are summed.
@@ -87,6 +88,7 @@ type Store struct {
 	startedAt    time.Time
 	cache        cache
 	placeholders placeholders
+	partials     partials
 	marks        marks
 	lists        lists
 	// usedByPath holds the files that UseByPath was last called for.
@@ -122,13 +124,14 @@ func (s *Store) Close() {
 		sp.Close()
 	}
 	s.placeholders.close()
+	s.partials.discard(s.partials.all()...)
 	s.marks.close()
 	s.copyLists.close()
 	s.ledger.Close()
 }
 
-// CachedBytes is the size of all copies.
-func (s *Store) CachedBytes() int64 { return s.ledger.CachedBytes() }
+// CachedBytes is the size of all copies, whole and partial.
+func (s *Store) CachedBytes() int64 { return s.ledger.CachedBytes() + s.partials.bytes.Load() }
 
 // Spaces returns the namespaces that are open.
 func (s *Store) Spaces() []*Space {

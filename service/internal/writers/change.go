@@ -21,9 +21,9 @@ func (w *Writers) Changed(ctx context.Context, f store.File, p Program) error {
 		return t.run(ctx, l, draft.Event{Kind: draft.Touched, File: describe(f)})
 	}
 	r := l.Record()
-	if stamp, _ := disk.Lstat(f.Path); stamp.IsRegular() && stamp.Inode == r.Inode && (!r.Owned() || w.store.Posix) {
+	if stamp, _ := disk.Lstat(f.Path); stamp.IsRegular() && stamp.Inode == r.Inode && (!r.Owned() || w.posix(p)) {
 		// The bytes must not replace a newer version's.
-		if err := l.Edit(store.ChangesInPlace, false); err != nil {
+		if err := l.Edit(store.ChangesInPlace, false, w.posix(p)); err != nil {
 			l.Unlock()
 			return err
 		}
@@ -51,7 +51,7 @@ func (w *Writers) Hasten(ctx context.Context, f store.File, p Program) error {
 // arrive is for a file that got its name other than by being written there.
 func (w *Writers) arrive(l store.Locked, p Program, earlier ledger.Record) outcome {
 	t := w.track(l)
-	t.earlier, t.fsync = earlier, p.Fsync
+	t.earlier, t.fsync, t.door = earlier, p.Fsync, p.Door
 	return t.begin(l, draft.Event{Kind: draft.Arrived, PID: p.PID, Task: w.joinTask(t, p)})
 }
 

@@ -23,6 +23,9 @@ func (t *tracked) apply(l store.Locked, event draft.Event) outcome {
 	if t.State() == draft.Done {
 		return outcome{tracked: t, answered: true}
 	}
+	if event.Kind == draft.Ended || event.Kind == draft.Tick {
+		t.giveUpIfDoorDied(l)
+	}
 	x := execution{outcome: outcome{tracked: t}, l: l, content: store.Content{FD: -1}}
 	reason, now := t.Reason(), time.Since(t.writers.started)
 	buffer := effectBuffers.Get().(*[8]draft.Effect)
@@ -86,7 +89,7 @@ func (x *execution) do(effect *draft.Effect, next *draft.Event) bool {
 		x.end()
 	case draft.PublishLink:
 		// Its entry goes before the end of any claim on the name.
-		x.fail(l.PublishLink())
+		x.fail(l.PublishLink(t.writers.posix(Program{Door: t.door})))
 		x.end()
 	}
 	return false
@@ -158,7 +161,9 @@ func (x *execution) probe() draft.Event {
 	default:
 		event.File = probed(x.l.File, sample)
 		if sample.Writers != disk.SomeWriter {
-			event.Dying = x.tracked.dying(0)
+			if event.Dying = x.tracked.dying(0); x.tracked.doorDied() {
+				event.Dying = append(event.Dying, x.tracked.door)
+			}
 		}
 	}
 	return event

@@ -48,5 +48,5 @@ func (t *tracked) leaveToLaterOpen(p Program, closes bool) (left, closed bool) {
 
 func (t *tracked) closing(p Program) draft.Event {
 	t.fsync = t.fsync || p.Fsync
-	return draft.Event{Kind: draft.Closed, PID: p.PID, Task: t.writers.joinTask(t, p), Dying: t.dying(p.PID), Prompt: t.writers.store.Posix}
+	return draft.Event{Kind: draft.Closed, PID: p.PID, Task: t.writers.joinTask(t, p), Dying: t.dying(p.PID), Prompt: t.writers.posix(p)}
 }

@@ -3,6 +3,7 @@ package writers
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -29,6 +30,8 @@ type tracked struct {
 	// fsync says that one of its writers has asked for that.
 	fsync    bool
 	failedAt time.Time
+	// door is the process of the mount that has it open for its writers, or zero.
+	door int
 	// refusal says why the catalog has refused the file, until a writer opens it.
 	refusal string
 
@@ -132,6 +135,19 @@ func (t *tracked) dying(except int) (pids []int) {
 		}
 	}
 	return pids
+}
+
+func (t *tracked) doorDied() bool { return t.door != 0 && t.OpenWriters() > 0 && proc.Dying(t.door) }
+
+// giveUpIfDoorDied is for writers that have lost the file with their mount, however they go on to end.
+func (t *tracked) giveUpIfDoorDied(l store.Locked) {
+	if !t.doorDied() {
+		return
+	}
+	t.door = 0
+	for _, pid := range slices.Clone(t.watched) {
+		t.apply(l, draft.Event{Kind: draft.GaveUp, PID: pid, File: describe(l.File)})
+	}
 }
 
 // outcome is what is left to do, once the lock is released, after an event.

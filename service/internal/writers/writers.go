@@ -66,7 +66,9 @@ func (w *Writers) Refusal(f store.File) error {
 // Program is a writing process and its settings.
 type Program struct {
 	// PID is zero for a process in another pid namespace, which cannot be watched.
-	PID                  int
+	PID int
+	// Door is the process of the mount through which it writes, or zero.
+	Door                 int
 	Task                 uint64
 	PublishAtExit, Fsync bool
 	// Stamp orders its opens and releases, unless it is zero. Opening holds, at
@@ -74,6 +76,9 @@ type Program struct {
 	Stamp   uint64
 	Opening []uint64
 }
+
+// posix reports whether a program has the rules of --posix.
+func (w *Writers) posix(p Program) bool { return w.store.Posix || p.Door != 0 }
 
 // Opened makes a program a writer of a file, and reports whether it owes a close.
 func (w *Writers) Opened(ctx context.Context, f store.File, p Program, how draft.How, intent store.Intent) (bool, error) {
@@ -102,12 +107,14 @@ func (w *Writers) Opened(ctx context.Context, f store.File, p Program, how draft
 	} else {
 		event.File = describe(f)
 	}
-	t.fsync = t.fsync || p.Fsync
+	if t.fsync = t.fsync || p.Fsync; p.Door != 0 || t.OpenWriters() == 0 {
+		t.door = p.Door
+	}
 	t.earlier, event.Task = ledger.Record{}, w.joinTask(t, p)
 	t.noteOpen(l, how, intent, joins)
 	var err error
 	if !how.Inherited || !joins {
-		t.refusal, err = "", l.Edit(intent, joins)
+		t.refusal, err = "", l.Edit(intent, joins, w.posix(p))
 	}
 	if err = cmp.Or(err, t.applyNow(l, event)); err != nil {
 		_ = t.applyNow(l, draft.Event{Kind: draft.OpenFailed, PID: p.PID, File: describe(f)})
@@ -204,7 +211,7 @@ func (w *Writers) PublishByHand(ctx context.Context, f store.File, p Program) er
 	if errors.Is(err, unix.ELOOP) {
 		l := f.Lock()
 		defer l.Unlock()
-		return l.PublishLink()
+		return l.PublishLink(w.store.Posix)
 	} else if err != nil {
 		return failure.Disk("read it to publish it", err)
 	}

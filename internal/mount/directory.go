@@ -1,0 +1,93 @@
+package mount
+
+// This file has the requests that read directories.
+
+import (
+	"io/fs"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+)
+
+// dots is the number of entries before a directory's own.
+const dots = 2
+
+func (c call) list(h *handle) error {
+	return c.inDir(h.inode, "", func(path string) (err error) {
+		h.entries, err = c.List(c.ctx, path)
+		return err
+	})
+}
+
+// OpenDir is where a listing waits for a seal, since the kernel holds the directory's lock while it reads.
+func (fs *fileSystem) OpenDir(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	n := fs.inodes.get(in.NodeId)
+	return fs.serve(cancel, &in.InHeader, untilAsked, func(c call) error {
+		path, err := fs.inodes.path(n)
+		if err != nil {
+			return err
+		}
+		// A directory of the origin is on the disk only once it has been asked for.
+		if err := unix.Access(path, unix.R_OK); err == unix.EACCES { //nolint:errorlint // it is a bare errno
+			return err
+		}
+		h := c.newHandle(n, nil)
+		if c.env["DYAD_TASK_IN"] != "" {
+			if err := c.list(h); err != nil {
+				fs.release(h)
+				return err
+			}
+		}
+		out.Fh = fs.handles.add(h)
+		return nil
+	})
+}
+
+// ReadDir lists the directory anew whenever it is read from the start.
+func (fs *fileSystem) ReadDir(cancel <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
+	h := fs.handles.get(in.Fh)
+	if in.Offset == 0 || h.entries == nil {
+		if status := fs.serveFor(h.program, cancel, &in.InHeader, untilAsked, func(c call) error { return c.list(h) }); status != fuse.OK {
+			return status
+		}
+	}
+	fs.inodes.mu.Lock()
+	defer fs.inodes.mu.Unlock()
+	for at := in.Offset; at < uint64(dots+len(h.entries)); at++ {
+		entry := fuse.DirEntry{Name: ".."[:min(at+1, dots)], Mode: unix.S_IFDIR, Off: at + 1}
+		known := [dots]*inode{h.inode, h.inode.parent}[min(at, dots-1)]
+		if at >= dots {
+			listed := h.entries[at-dots]
+			entry.Name, entry.Mode, known = listed.Name(), typeBits(listed.Type()), h.inode.children[listed.Name()]
+		}
+		if known != nil {
+			entry.Ino = known.number
+		}
+		if !out.AddDirEntry(entry) {
+			break
+		}
+	}
+	return fuse.OK
+}
+
+// typeBits leaves the type of a special file for a stat to tell.
+func typeBits(mode fs.FileMode) uint32 {
+	return map[fs.FileMode]uint32{0: unix.S_IFREG, fs.ModeDir: unix.S_IFDIR, fs.ModeSymlink: unix.S_IFLNK}[mode]
+}
+
+// ReleaseDir has no answer.
+func (fs *fileSystem) ReleaseDir(in *fuse.ReleaseIn) { fs.release(fs.handles.get(in.Fh)) }
+
+// FsyncDir flushes the directory on this node's disk.
+func (fs *fileSystem) FsyncDir(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
+	path, err := fs.inodes.path(fs.inodes.get(in.NodeId))
+	if err != nil {
+		return fuse.OK
+	}
+	dir, err := openFile(path, unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err == nil {
+		defer dir.Close()
+		err = dir.Sync()
+	}
+	return fuse.ToStatus(err)
+}

@@ -1,0 +1,292 @@
+package mount
+
+// A lookup must not wait: the kernel holds the directory's lock, which a producer on
+// this node needs to create the very file. Nor does it say what the call is. So a
+// name that a call may have to wait for is shown as an inode, whose requests hold no lock:
+//
+//   - A futureFile is what an open waits for. A stat of it waits or fails, as the rules say.
+//   - A futureLink is what every call waits for, and may turn out to be a directory.
+//     Reading it waits, and then leads to its own name, which the kernel looks up again.
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"dyad/internal/local"
+	"dyad/internal/proc"
+)
+
+// maxTries bounds the repeats of a step whose name keeps changing.
+const maxTries = 40
+
+// sighting is the service's answer, and the file that came with it, if any.
+type sighting struct {
+	description
+	seen local.Seen
+	path string
+	file *os.File
+}
+
+// look describes a path, as Caller.Look does with those flags.
+func (c call) look(path string, flags local.Flags) (s sighting, err error) {
+	for range maxTries {
+		var reply local.Reply
+		var sight local.Sight
+		if reply, err = c.ask(local.OpLook, flags, path); err == nil {
+			sight, err = local.ParseSight(reply.Payload)
+		}
+		s = sighting{seen: sight.Seen, path: path, file: reply.File}
+		switch {
+		case err != nil:
+			return s, err
+		case reply.Outcome&local.Again != 0:
+			return s, errStale
+		case reply.Outcome&local.Stream != 0:
+			s.description = describeFuture(stream)
+		case sight.Seen == local.SeenVersion:
+			s.description = describeVersion(sight)
+		case sight.Seen == local.SeenAwaited:
+			s.description = describeFuture(futureLink)
+		case sight.Seen == local.SeenBegun || sight.Seen == local.SeenExpected:
+			s.description = describeFuture(futureFile)
+		default:
+			if s.description, err = c.describePath(path); errors.Is(err, unix.ENOENT) {
+				// It has been removed or renamed since the answer.
+				continue
+			} else if s.version = sight.Version; sight.Seen == local.SeenOriginDir && s.kind == directory {
+				s.kind = originDir
+			}
+		}
+		break
+	}
+	return s, err
+}
+
+func (fs *fileSystem) describePath(path string) (d description, err error) {
+	var st unix.Stat_t
+	if err := unix.Lstat(path, &st); err != nil {
+		return d, err
+	} else if d = describeStat(&st); d.kind != link {
+		return d, nil
+	} else if d.text, err = os.Readlink(path); err != nil {
+		return d, unix.ENOENT
+	}
+	// A link into the managed directory must not lead past the mount.
+	d.text = moveBelow(d.text, fs.Dir, fs.Point)
+	d.attr.Size = uint64(len(d.text))
+	return d, nil
+}
+
+// inDir runs a step that changes nothing on the path of a name, and again if the directory was renamed meanwhile.
+func (c call) inDir(dir *inode, name string, step func(path string) error) error {
+	before, err := c.inodes.path(dir)
+	for range maxTries {
+		if err != nil {
+			break
+		}
+		failure := step(strings.TrimSuffix(before+"/"+name, "/"))
+		var after string
+		if after, err = c.inodes.path(dir); after == before {
+			return failure
+		}
+		before = after
+	}
+	return errStale
+}
+
+// isPrivate reports whether a name is one of the service's own.
+func isPrivate(dir *inode, name string) bool {
+	return strings.HasPrefix(name, local.TempPrefix) || name == local.PrivateDir && dir.id == fuse.FUSE_ROOT_ID
+}
+
+// Lookup implements fuse.RawFileSystem, as do the other exported methods.
+func (fs *fileSystem) Lookup(cancel <-chan struct{}, header *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
+	dir := fs.inodes.get(header.NodeId)
+	if fs.answerRetry(int(header.Pid), dir, name, out) {
+		return fuse.OK
+	} else if isPrivate(dir, name) {
+		return fuse.ENOENT
+	}
+	status := fs.serve(cancel, header, untilAsked, func(c call) error { return c.lookup(dir, name, 0, out) })
+	if status != fuse.OK {
+		fs.dropRetry(int(header.Pid))
+	}
+	return status
+}
+
+func (c call) lookup(dir *inode, name string, flags local.Flags, out *fuse.EntryOut) error {
+	var s sighting
+	err := c.inDir(dir, name, func(path string) (err error) {
+		if s, err = c.look(path, flags); err != nil || s.seen != local.SeenAwaited && s.seen != local.SeenExpected {
+			return err
+		}
+		switch intent := intentOf(c.thread); {
+		case intent == neverWaits:
+			s, err = c.look(path, local.NoWait)
+		case intent == opensNoLink:
+			s.description = describeFuture(futureFile)
+		}
+		return err
+	})
+	if err == nil {
+		n := c.inodes.enter(dir, name, &s.description)
+		c.inodes.anchor(n, s.path)
+		c.inodes.fill(n, &s.description, out)
+	}
+	return err
+}
+
+type intent uint8
+
+const (
+	mayWait intent = iota
+	neverWaits
+	opensNoLink
+)
+
+// intentOf tells the calls that never wait, and would be misled by an inode, where the kernel says what the call is.
+func intentOf(thread int) intent {
+	number, args, known := proc.Syscall(thread)
+	flags := uint64(0)
+	switch {
+	case !known:
+	case slices.Contains(changingCalls, number):
+		return neverWaits
+	case number == unix.SYS_OPENAT:
+		flags = args[2]
+	case number == openCall:
+		flags = args[1]
+	}
+	if flags&(unix.O_TRUNC|unix.O_EXCL|unix.O_DIRECTORY|unix.O_PATH) != 0 {
+		return neverWaits
+	} else if flags&unix.O_NOFOLLOW != 0 {
+		return opensNoLink
+	}
+	return mayWait
+}
+
+var changingCalls = append([]int{unix.SYS_MKDIRAT, unix.SYS_MKNODAT, unix.SYS_SYMLINKAT, unix.SYS_LINKAT, unix.SYS_RENAMEAT2,
+	unix.SYS_UNLINKAT, unix.SYS_FCHMODAT, unix.SYS_BIND}, olderChangingCalls...)
+
+// Forget has no answer.
+func (fs *fileSystem) Forget(id, lookups uint64) { fs.inodes.forget(id, lookups) }
+
+// await is a stat of an inode that stands for a name still to come. If it has, the kernel must look again.
+func (c call) await(n *inode, flags local.Flags) error {
+	v := c.inodes.view(n)
+	return c.inDir(v.parent, v.name, func(path string) error {
+		if _, err := c.look(path, local.Wait|flags); err != nil {
+			return err
+		}
+		return errStale
+	})
+}
+
+// Readlink is where a path waits for a futureLink.
+func (fs *fileSystem) Readlink(cancel <-chan struct{}, header *fuse.InHeader) ([]byte, fuse.Status) {
+	n := fs.inodes.get(header.NodeId)
+	v := fs.inodes.view(n)
+	if v.kind != futureLink {
+		return []byte(n.text), fuse.OK
+	}
+	status := fs.serve(cancel, header, untilAsked, func(c call) error {
+		if err := c.await(n, local.TakesStream); !errors.Is(err, errStale) && !errors.Is(err, unix.ENOENT) {
+			return err
+		}
+		return nil
+	})
+	if status != fuse.OK {
+		return nil, status
+	}
+	return []byte(v.name), status
+}
+
+// GetAttr follows a lookup, or is for a descriptor. Only a directory may have had neither.
+func (fs *fileSystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
+	n := fs.inodes.get(in.NodeId)
+	status := fuse.OK
+	switch fs.inodes.view(n).kind {
+	case futureFile, futureLink:
+		return fs.serve(cancel, &in.InHeader, untilAsked, func(c call) error { return c.await(n, 0) })
+	case directory, originDir:
+		status = fs.serve(cancel, &in.InHeader, untilAsked, func(c call) error {
+			err := c.inDir(n, "", func(path string) error {
+				_, err := c.look(path, local.NoWait)
+				return err
+			})
+			if errors.Is(err, errStale) || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EACCES) {
+				// A descriptor of it can still be described.
+				return nil
+			}
+			return err
+		})
+	}
+	fs.describe(n, out)
+	return status
+}
+
+// describe gives an inode's attributes as they are on the disk, or else as they were last seen.
+func (fs *fileSystem) describe(n *inode, out *fuse.AttrOut) {
+	v := fs.inodes.view(n)
+	var d description
+	var err error
+	if anchor := v.anchor(); v.kind == version || v.kind == stream {
+		err = errStale
+	} else if anchor != nil {
+		d, err = describeFile(anchor)
+	} else if path, stale := fs.inodes.path(n); stale != nil {
+		err = stale
+	} else if d, err = fs.describePath(path); d.disk != v.disk && v.kind != originDir && n.id != fuse.FUSE_ROOT_ID {
+		err = errStale
+	}
+	if out.Attr = d.attr; err != nil || d.attr.Mode&unix.S_IFMT != v.attr.Mode&unix.S_IFMT && n.id != fuse.FUSE_ROOT_ID {
+		out.Attr = v.attr
+	}
+	if out.Ino = n.number; v.kind == version {
+		out.SetTimeout(forGood)
+	}
+}
+
+// Access answers access(2) and chdir.
+func (fs *fileSystem) Access(cancel <-chan struct{}, in *fuse.AccessIn) fuse.Status {
+	n := fs.inodes.get(in.NodeId)
+	switch v := fs.inodes.view(n); v.kind {
+	case futureFile, futureLink:
+		return fs.serve(cancel, &in.InHeader, untilAsked, func(c call) error { return c.await(n, 0) })
+	case version, stream:
+		allowed := v.attr.Mode >> 6
+		if ownUser.Uid == 0 {
+			allowed = unix.R_OK | unix.W_OK | min(v.attr.Mode&0o111, unix.X_OK)
+		}
+		if in.Mask&^allowed&0o7 != 0 {
+			return fuse.EACCES
+		}
+		return fuse.OK
+	case link:
+		return fuse.OK
+	}
+	path, err := fs.inodes.path(n)
+	if err == nil {
+		err = unix.Access(path, in.Mask&0o7)
+	}
+	return fuse.ToStatus(err)
+}
+
+// StatFs describes the disk of the managed directory.
+func (fs *fileSystem) StatFs(_ <-chan struct{}, _ *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
+	var st syscall.Statfs_t
+	err := syscall.Statfs(fs.Dir, &st)
+	out.FromStatfsT(&st)
+	return fuse.ToStatus(err)
+}
+
+// Ioctl knows none.
+func (fs *fileSystem) Ioctl(<-chan struct{}, *fuse.IoctlIn, []byte, *fuse.IoctlOut, []byte) fuse.Status {
+	return fuse.Status(unix.ENOTTY)
+}
