@@ -26,7 +26,8 @@ const (
 	loanSize  = 24
 )
 
-// Sight is the answer to LOOK. SeenVersion has every field, and SeenHere the Version of a published file.
+// Sight is the answer to LOOK. SeenVersion has every field, and SeenHere the Version of a
+// published file. That of a directory is a number that moves when its entries change.
 type Sight struct {
 	Seen           Seen
 	Mode           uint32

@@ -114,9 +114,9 @@ func (v *view) report(c *Change) unix.Errno {
 }
 
 // stamp is what an entry leaves in the Activity of its directory. A node's disk
-// already shows what that node reports.
+// already shows what that node reports, and a file of the origin's was there before it was read.
 func (v *view) stamp(e *Entry) uint64 {
-	if e.Owner == v.node && !e.IsRequest() {
+	if e.Owner == v.node && !e.IsRequest() || e.Flags&FromOrigin != 0 {
 		return 0
 	}
 	return e.Version

@@ -12,6 +12,7 @@ import (
 // SetAttr moves bytes only to truncate another node's file to a part of them.
 func (fs *fileSystem) SetAttr(cancel <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
 	n := fs.inodes.get(in.NodeId)
+	defer fs.inodes.touched(n)
 	size, resizes := in.GetSize()
 	if id, open := in.GetFh(); resizes && open {
 		resizes = false

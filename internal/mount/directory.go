@@ -3,10 +3,13 @@ package mount
 // This file has the requests that read directories.
 
 import (
+	"errors"
 	"io/fs"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"dyad/internal/local"
 )
 
 // dots is the number of entries before a directory's own.
@@ -19,6 +22,37 @@ func (c call) list(h *handle) error {
 	})
 }
 
+// describeDir keeps the times of a directory that is open until its entries change. On the
+// disk they also move when a copy arrives, which tar would take for a change.
+func (c call) describeDir(n *inode, out *fuse.AttrOut) error {
+	var s sighting
+	err := c.inDir(n, "", func(path string) (err error) {
+		s, err = c.look(path, local.NoWait)
+		return err
+	})
+	if c.describe(n, out); errors.Is(err, errStale) || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EACCES) {
+		// A descriptor of it can still be described.
+		return nil
+	}
+	c.inodes.mu.Lock()
+	defer c.inodes.mu.Unlock()
+	if shown := n.shown; shown != nil && shown.version == s.version && shown.attr.Mode == out.Mode {
+		out.Attr = shown.attr
+	} else if n.opens > 0 {
+		n.shown = &description{attr: out.Attr, version: s.version}
+	}
+	return err
+}
+
+// touched is for directories that a program here has changed, of which the catalog may not hear at once.
+func (x *inodes) touched(dirs ...*inode) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	for _, dir := range dirs {
+		dir.shown = nil
+	}
+}
+
 // OpenDir is where a listing waits for a seal, since the kernel holds the directory's lock while it reads.
 func (fs *fileSystem) OpenDir(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	n := fs.inodes.get(in.NodeId)
@@ -27,8 +61,7 @@ func (fs *fileSystem) OpenDir(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse
 		if err != nil {
 			return err
 		}
-		// A directory of the origin is on the disk only once it has been asked for.
-		if err := unix.Access(path, unix.R_OK); err == unix.EACCES { //nolint:errorlint // it is a bare errno
+		if err := unix.Access(path, unix.R_OK); errors.Is(err, unix.EACCES) {
 			return err
 		}
 		h := c.newHandle(n, nil)

@@ -84,7 +84,9 @@ func (fs *fileSystem) release(h *handle) {
 	fs.inodes.mu.Lock()
 	defer fs.inodes.mu.Unlock()
 	n := h.inode
-	if n.opens--; n.opens > 0 || n.kind == directory {
+	if n.opens--; n.opens > 0 {
+		return
+	} else if n.shown = nil; n.kind == directory {
 		return
 	}
 	if n.file != nil {

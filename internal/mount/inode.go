@@ -60,6 +60,9 @@ type inode struct {
 	version uint64
 	stamp   stamp
 
+	// shown is what a directory that is open has been described as.
+	shown *description
+
 	opens int
 	// file is a directory, for as long as the kernel knows it, or else the bytes, while it is open.
 	file    *os.File

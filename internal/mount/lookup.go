@@ -210,25 +210,14 @@ func (fs *fileSystem) Readlink(cancel <-chan struct{}, header *fuse.InHeader) ([
 // GetAttr follows a lookup, or is for a descriptor. Only a directory may have had neither.
 func (fs *fileSystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
 	n := fs.inodes.get(in.NodeId)
-	status := fuse.OK
 	switch fs.inodes.view(n).kind {
 	case futureFile, futureLink:
 		return fs.serve(cancel, &in.InHeader, untilAsked, func(c call) error { return c.await(n, 0) })
 	case directory, originDir:
-		status = fs.serve(cancel, &in.InHeader, untilAsked, func(c call) error {
-			err := c.inDir(n, "", func(path string) error {
-				_, err := c.look(path, local.NoWait)
-				return err
-			})
-			if errors.Is(err, errStale) || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EACCES) {
-				// A descriptor of it can still be described.
-				return nil
-			}
-			return err
-		})
+		return fs.serve(cancel, &in.InHeader, untilAsked, func(c call) error { return c.describeDir(n, out) })
 	}
 	fs.describe(n, out)
-	return status
+	return fuse.OK
 }
 
 // describe gives an inode's attributes as they are on the disk, or else as they were last seen.

@@ -23,6 +23,7 @@ func (c call) pathToChange(dir *inode, name string) (string, error) {
 // make runs a request that makes a name, and answers with its inode.
 func (fs *fileSystem) make(cancel <-chan struct{}, header *fuse.InHeader, name string, mode uint32, out *fuse.EntryOut, create func(c call, path string) error) fuse.Status {
 	dir := fs.inodes.get(header.NodeId)
+	defer fs.inodes.touched(dir)
 	return fs.serve(cancel, header, untilKilled, func(c call) error {
 		path, err := c.pathToChange(dir, name)
 		if err == nil {
@@ -100,6 +101,7 @@ func (fs *fileSystem) Link(cancel <-chan struct{}, in *fuse.LinkIn, name string,
 
 func (fs *fileSystem) remove(cancel <-chan struct{}, header *fuse.InHeader, name string, remove func(c call, path string) error) fuse.Status {
 	dir := fs.inodes.get(header.NodeId)
+	defer fs.inodes.touched(dir)
 	return fs.serve(cancel, header, untilKilled, func(c call) error {
 		path, err := c.pathToChange(dir, name)
 		if err == nil {
@@ -129,6 +131,7 @@ func (fs *fileSystem) Rename(cancel <-chan struct{}, in *fuse.RenameIn, oldName,
 		return fuse.EINVAL
 	}
 	fromDir, toDir := fs.inodes.get(in.NodeId), fs.inodes.get(in.Newdir)
+	defer fs.inodes.touched(fromDir, toDir)
 	return fs.serve(cancel, &in.InHeader, untilKilled, func(c call) error {
 		from, fromErr := c.pathToChange(fromDir, oldName)
 		to, toErr := c.pathToChange(toDir, newName)

@@ -223,6 +223,7 @@ func (fs *fileSystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, name str
 }
 
 func (c call) create(dir *inode, name string, flags, mode uint32, out *fuse.CreateOut) error {
+	defer c.inodes.touched(dir)
 	path, err := c.pathToChange(dir, name)
 	if err != nil {
 		return err

@@ -187,7 +187,7 @@ func (c call) readStream(h *handle, buffer []byte) (int, error) {
 	}
 	socket, _ := describeFile(h.stream)
 	if _, cause := c.Call(context.WithoutCancel(c.ctx), local.Request{Op: local.OpStreamError, A: int64(socket.disk)}, nil); cause != nil {
-		err = cause
+		c.say(cause.Error())
 	}
 	return 0, err
 }

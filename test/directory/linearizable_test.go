@@ -45,27 +45,34 @@ func TestHistoriesAreLinearizable(t *testing.T) {
 				continue
 			}
 			t.Run(fmt.Sprint(catalog, "-", mode), func(t *testing.T) {
-				c := newContest(t, catalog, mode)
-				for round := 0; time.Duration(round)*historyRound < *historyTime && !t.Failed(); round++ {
-					c.round(round)
-				}
-				c.requireProgress()
+				newContest(t, harness.Options{Catalog: catalog, Mode: mode}).play()
 			})
 		}
 	}
+	t.Run("mixed-doors", func(t *testing.T) {
+		newContest(t, harness.Options{Mode: "tcp", Doors: harness.Doors{harness.Mount, harness.Preload}}).play()
+	})
 }
 
-func newContest(t *testing.T, catalog harness.Catalog, mode string) *contest {
+func (c *contest) play() {
+	for round := 0; time.Duration(round)*historyRound < *historyTime && !c.t.Failed(); round++ {
+		c.round(round)
+	}
+	c.requireProgress()
+}
+
+func newContest(t *testing.T, options harness.Options) *contest {
 	c := &contest{
 		t: t, network: harness.NewNetwork(t, 1), random: rand.New(rand.NewPCG(*historySeed, 0)),
 		actors: map[string][]*actor{}, answers: map[string]map[string]int{}, changes: map[string]int{}, unsure: map[string]int{},
 	}
-	c.Group = harness.Start(t, harness.Options{Catalog: catalog, Nodes: 3, Mode: mode, Flags: []string{"--posix"}, Network: c.network})
+	options.Nodes, options.Flags, options.Network, c.network.SharesMounts = 3, []string{"--posix"}, c.network, options.Doors != nil
+	c.Group = harness.Start(t, options)
 	program := compileActor(t)
 	for _, p := range partitions {
 		c.answers[p.title] = map[string]int{}
 		for _, n := range c.Nodes {
-			cmd := n.Preloaded(program, n.Producer).With("DYAD_TIMEOUT=" + *historyTimeout)
+			cmd := n.Program(program, n.Top()).With("DYAD_TIMEOUT=" + *historyTimeout)
 			c.actors[p.title] = append(c.actors[p.title], startActor(t, cmd))
 		}
 	}

@@ -58,32 +58,45 @@ type comparison struct {
 }
 
 func TestRandomOperationsAgreeWithAPlainDirectory(t *testing.T) {
-	harness.EachCatalog(t, func(t *testing.T, catalog harness.Catalog) {
-		c := newComparison(t, catalog)
-		operations := cmp.Or(*modelOperations, map[harness.Catalog]int{harness.Embedded: 1000, harness.Flux: 400}[catalog])
-		for done := 0; done < operations; done += modelRound {
-			seed := *modelSeed + uint64(done/modelRound)
-			tr := &trial{comparison: c, dir: ".", patience: harness.Patience}
-			if !tr.round(seed, min(modelRound, operations-done)) {
-				t.Errorf("seed %d, operation %d of its round, after %d in earlier rounds:\n%s", seed, len(tr.steps), done, tr.report())
-				c.shrink(tr)
-				return
-			}
-			if (done+modelRound)%(50*modelRound) == 0 {
-				t.Logf("%d operations agree", done+modelRound)
-			}
-		}
-		t.Logf("%d of %d operations gave an errno", c.refused, operations)
-		if operations >= 400 && c.refused > operations/2 {
-			t.Error("most should succeed")
-		}
+	for name, options := range map[string]harness.Options{
+		"embedded": {Catalog: harness.Embedded}, "flux": {Catalog: harness.Flux},
+		"mount":      {Catalog: harness.Embedded, Doors: harness.Doors{harness.Mount}},
+		"mixed":      {Catalog: harness.Embedded, Doors: harness.Doors{harness.Mount, harness.Preload}},
+		"mixed-flux": {Catalog: harness.Flux, Doors: harness.Doors{harness.Preload, harness.Mount}},
+	} {
+		options.Flags = []string{"--posix"}
+		t.Run(name, func(t *testing.T) { compare(t, options) })
+	}
+	t.Run("mount-without-posix", func(t *testing.T) {
+		compare(t, harness.Options{Catalog: harness.Embedded, Doors: harness.Doors{harness.Mount}})
 	})
+}
+
+func compare(t *testing.T, options harness.Options) {
+	c := newComparison(t, options)
+	operations := cmp.Or(*modelOperations, map[harness.Catalog]int{harness.Embedded: 1000, harness.Flux: 400}[options.Catalog])
+	for done := 0; done < operations; done += modelRound {
+		seed := *modelSeed + uint64(done/modelRound)
+		tr := &trial{comparison: c, dir: ".", patience: harness.Patience}
+		if !tr.round(seed, min(modelRound, operations-done)) {
+			t.Errorf("seed %d, operation %d of its round, after %d in earlier rounds:\n%s", seed, len(tr.steps), done, tr.report())
+			c.shrink(tr)
+			return
+		}
+		if (done+modelRound)%(50*modelRound) == 0 {
+			t.Logf("%d operations agree", done+modelRound)
+		}
+	}
+	t.Logf("%d of %d operations gave an errno", c.refused, operations)
+	if operations >= 400 && c.refused > operations/2 {
+		t.Error("most should succeed")
+	}
 }
 
 // In 1026 and 1505, a rename puts a link on a path that a program has just
 // resolved. In 1191, both paths of a rename are wrong.
 func TestRoundsThatOnceDisagreed(t *testing.T) {
-	c := newComparison(t, harness.Embedded)
+	c := newComparison(t, harness.Options{Flags: []string{"--posix"}})
 	for seed, length := range map[uint64]int{1026: 150, 1191: 210, 1505: 80} {
 		if tr := (&trial{comparison: c, dir: ".", patience: harness.Patience}); !tr.round(seed, length) {
 			t.Fatalf("seed %d:\n%s", seed, tr.report())
@@ -91,15 +104,16 @@ func TestRoundsThatOnceDisagreed(t *testing.T) {
 	}
 }
 
-func newComparison(t *testing.T, catalog harness.Catalog) *comparison {
+func newComparison(t *testing.T, options harness.Options) *comparison {
+	options.Nodes = 3
 	program := compileActor(t)
-	c := &comparison{t: t, Group: harness.Start(t, harness.Options{Catalog: catalog, Nodes: 3, Flags: []string{"--posix"}})}
+	c := &comparison{t: t, Group: harness.Start(t, options)}
 	c.plainDir = filepath.Join(c.Dir, "plain")
 	must(t, os.Mkdir(c.plainDir, 0o700))
 	c.plain = startActor(t, harness.Command(t, program, c.plainDir))
 	for _, n := range c.Nodes {
-		c.absolute = append(c.absolute, startActor(t, n.Preloaded(program, n.Producer)))
-		c.relative = append(c.relative, startActor(t, n.Preloaded(program, ".").In(n.Producer)))
+		c.absolute = append(c.absolute, startActor(t, n.Program(program, n.Top())))
+		c.relative = append(c.relative, startActor(t, n.Program(program, ".").In(n.Top())))
 	}
 	return c
 }

@@ -35,8 +35,18 @@ var errKilled = errors.New("the program was killed")
 
 func compileActor(t *testing.T) string { return harness.Compile(t, "testdata/actor.c", "-O2") }
 
+// produced and consumed are the node's directories, as its programs name them.
+func (a *actor) produced() string { return a.node.Top() }
+
+func (a *actor) consumed() string {
+	if a.node.Door == harness.Mount {
+		return a.node.Top()
+	}
+	return a.node.Consumer
+}
+
 func (a *actor) start() {
-	process, socket := a.node.Preloaded(a.program).With(a.env...).Within(24 * time.Hour).Converse()
+	process, socket := a.node.Program(a.program).With(a.env...).Within(24 * time.Hour).Converse()
 	a.socket, a.answers = socket, bufio.NewReader(socket)
 	a.process.Store(process)
 }

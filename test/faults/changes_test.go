@@ -71,7 +71,7 @@ func (c *chaos) newVersion(random *rand.Rand) version {
 // perform reports whether the program lived to see its call succeed.
 func (c *chaos) perform(a *actor, verb string, name int, other string, v version) bool {
 	c.count(verb)
-	_, err := a.do(verb, numbered(a.node.Producer, name), other, v)
+	_, err := a.do(verb, numbered(a.produced(), name), other, v)
 	if err != nil && !errors.Is(err, errKilled) {
 		c.t.Fatalf("%s of f%d on node %d: %v%v\n%s", verb, name, a.node.Rank, err, c.names[name], a.complaints())
 	}
@@ -86,7 +86,7 @@ func (c *chaos) writeVersion(a *actor, verb string, name int, v version, random 
 	h := c.names[name]
 	owner := h.last().node
 	h.begin(verb, a.node.Rank, v)
-	c.conclude(a, name, owner, c.perform(a, verb, name, fmt.Sprintf("%s/part%d", a.node.Producer, v.id), v), random)
+	c.conclude(a, name, owner, c.perform(a, verb, name, fmt.Sprintf("%s/part%d", a.produced(), v.id), v), random)
 }
 
 func (c *chaos) rename(a *actor, from int, random *rand.Rand) {
@@ -95,15 +95,16 @@ func (c *chaos) rename(a *actor, from int, random *rand.Rand) {
 	moved, replaced := c.names[from].last(), c.names[to].last()
 	c.names[from].begin("rename", a.node.Rank, version{})
 	c.names[to].begin("rename", a.node.Rank, moved.version, append(slices.Clone(moved.earlier), moved.node)...)
-	done := c.perform(a, "rename", from, numbered(a.node.Producer, to), version{})
+	done := c.perform(a, "rename", from, numbered(a.produced(), to), version{})
 	c.conclude(a, from, moved.node, done, random)
 	c.conclude(a, to, replaced.node, done, random)
 }
 
 func (c *chaos) remove(a *actor, name int, random *rand.Rand) {
-	if h := c.names[name]; h.last().node == a.node.Rank {
+	if h := c.names[name]; h.last().node == a.node.Rank || c.posix {
+		owner := h.last().node
 		h.begin("remove", a.node.Rank, version{})
-		c.conclude(a, name, a.node.Rank, c.perform(a, "remove", name, "", version{}), random)
+		c.conclude(a, name, owner, c.perform(a, "remove", name, "", version{}), random)
 	} else if slices.Contains(h.last().earlier, a.node.Rank) {
 		// Whether this node still owns it depends on whether a rename had to fetch it.
 		c.write(a, "write", name, random)
@@ -133,7 +134,7 @@ func (c *chaos) conclude(a *actor, name, owner int, done bool, random *rand.Rand
 func (c *chaos) catchUp(node int) {
 	a := <-c.witnesses[node]
 	defer func() { c.witnesses[node] <- a }()
-	if _, err := a.do("stat", a.node.Consumer+"/absent", "", version{}); !errors.Is(err, unix.ENOENT) {
+	if _, err := a.do("stat", a.consumed()+"/absent", "", version{}); !errors.Is(err, unix.ENOENT) {
 		c.t.Fatalf("stat of an absent name on node %d: %v\n%s", node, err, a.complaints())
 	}
 }

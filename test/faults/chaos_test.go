@@ -44,6 +44,8 @@ type chaos struct {
 	witnesses                            [chaosNodes]chan *actor
 	// afflicted is held for the length of a node's fault.
 	afflicted [chaosNodes]sync.Mutex
+	// posix says that the group has those rules, as it does with mounts.
+	posix bool
 	// atLeader aims every fault at the node that leads the catalog.
 	atLeader     bool
 	leaderFaults int
@@ -57,6 +59,19 @@ func TestChaos(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			options.Mode = *chaosMode
+			newChaos(t, options).run(*chaosOperations, *chaosFaults)
+		})
+	}
+}
+
+func TestChaosThroughMounts(t *testing.T) {
+	for name, options := range map[string]harness.Options{
+		"mount": {Doors: harness.Doors{harness.Mount}}, "mixed": {Doors: harness.Doors{harness.Mount, harness.Preload}},
+		"mixed_flux": {Doors: harness.Doors{harness.Preload, harness.Mount}, Catalog: harness.Flux},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			options.Mode, options.Flags = "tcp", []string{"--posix"}
 			newChaos(t, options).run(*chaosOperations, *chaosFaults)
 		})
 	}
@@ -86,10 +101,10 @@ func (c *chaos) run(operations, faults int) {
 }
 
 func newChaos(t *testing.T, options harness.Options) *chaos {
-	c := &chaos{t: t, program: compileActor(t), tally: map[string]int{}}
+	c := &chaos{t: t, program: compileActor(t), tally: map[string]int{}, posix: options.Doors != nil}
 	if options.Catalog != harness.Flux {
 		c.network = harness.NewNetwork(t, 1)
-		options.Configure = c.network.Join
+		options.Configure, c.network.SharesMounts = c.network.Join, c.posix
 	}
 	options.Nodes = chaosNodes
 	races := harness.WatchRaces(t)
@@ -108,6 +123,7 @@ func newChaos(t *testing.T, options harness.Options) *chaos {
 		c.streamers = append(c.streamers, c.actor(n, "DYAD_STREAM=*"))
 		c.probers = append(c.probers, c.actor(n, "DYAD_NO_WAIT=*"))
 	}
+	c.MountAll()
 	for i := range c.names {
 		c.names[i] = newHistory()
 	}
@@ -285,7 +301,7 @@ func (c *chaos) stream(a *actor, random *rand.Rand) {
 // enough to excuse an error, but of a stream.
 func (c *chaos) check(a *actor, verb string, name int) {
 	began := time.Now()
-	got, err := a.do(verb, numbered(a.node.Consumer, name), "", version{})
+	got, err := a.do(verb, numbered(a.consumed(), name), "", version{})
 	allowed := c.names[name].allowed(began)
 	c.count(verb)
 	probes := slices.Contains(c.probers, a)
@@ -296,9 +312,11 @@ func (c *chaos) check(a *actor, verb string, name int) {
 	}
 	switch {
 	case errors.Is(err, errKilled):
-	case (err == nil && got.size > 0 || errors.Is(err, unix.ENOENT) && (verb == "stat" || probes)) && slices.ContainsFunc(allowed, matches):
+	case (err == nil && got.size > 0 || errors.Is(err, unix.ENOENT) && (verb == "stat" || probes || c.posix)) && slices.ContainsFunc(allowed, matches):
 	case errors.Is(err, unix.EBUSY) && probes && len(allowed) > 1:
 		c.count("busy")
+	case errors.Is(err, unix.ESTALE) && a.node.Door == harness.Mount && verb == "read" && len(allowed) > 1:
+		c.count("replaced under its reader")
 	case errors.Is(err, unix.ECONNRESET) && a.streamed && len(allowed) > 1:
 		c.count("stream failed")
 	case err == nil && !a.streamed && slices.ContainsFunc(allowed[1:], inPlace):

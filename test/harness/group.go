@@ -60,6 +60,8 @@ type Options struct {
 	// that includes its broker, and so its service. The brokers talk over Unix
 	// sockets, which no fault of the network reaches.
 	Network *Network
+	// Doors chooses between the preload and a mount for each node's Program.
+	Doors Doors
 	// TempDir is where the group's directory is made, by default /tmp.
 	TempDir string
 }
@@ -82,6 +84,7 @@ func Start(t testing.TB, options Options) *Group {
 	for _, n := range g.Nodes {
 		n.Start()
 	}
+	g.MountAll()
 	return g
 }
 
@@ -90,6 +93,9 @@ func New(t testing.TB, options Options) *Group {
 	t.Helper()
 	g := &Group{t: t, Catalog: cmp.Or(options.Catalog, Embedded)}
 	NeedCatalog(t, g.Catalog)
+	if slices.Contains(options.Doors, Mount) {
+		NeedFUSE(t)
+	}
 	flags := options.Flags
 	if options.Mode != "" {
 		NeedMode(t, options.Mode)
@@ -105,7 +111,7 @@ func New(t testing.TB, options Options) *Group {
 		uris = g.startFlux(count, options.Network)
 	}
 	for rank := range count {
-		n := &Node{Rank: rank, Flags: append([]string(nil), flags...), group: g}
+		n := &Node{Rank: rank, Door: options.Doors.of(rank), Flags: append([]string(nil), flags...), group: g}
 		if g.Catalog == Flux {
 			n.joinFlux(uris[rank])
 		} else {
@@ -172,6 +178,7 @@ func (g *Group) close() {
 			g.t.Logf("the log of node %s ends with:\n%s", n.Name, tail(n.Log(), 40))
 		}
 		n.shutDown()
+		n.unmount()
 	}
 }
 

@@ -18,6 +18,9 @@ type Network struct {
 	rails int
 	hub   int // a process in the namespace of the bridges
 	hosts map[int][]string
+	// SharesMounts, if set before the first node joins, lets its commands see what its
+	// service mounts. UCX and Margo then find no interface.
+	SharesMounts bool
 }
 
 // NewNetwork skips the test where namespaces cannot be made.
@@ -59,6 +62,9 @@ func (w *Network) host(rank int) []string {
 	pid := w.namespace()
 	// UCX looks for interfaces in /sys, which shows the namespace that mounted it.
 	prefix := append(enter(pid), "unshare", "--mount", "--propagation=slave", "sh", "-c", `mount -t sysfs sysfs /sys && exec "$@"`, "sh")
+	if w.SharesMounts {
+		prefix = enter(pid)
+	}
 	for rail := range w.rails {
 		w.shell(enter(w.hub), "ip link add name port%[1]d-%[2]d master bridge%[2]d up type veth peer name rail%[2]d netns %[3]d", rank, rail, pid)
 		w.shell(prefix, "ip address add 10.0.%[1]d.%[2]d/24 dev rail%[1]d; ip link set rail%[1]d up", rail, rank+1)

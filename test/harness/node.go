@@ -18,6 +18,7 @@ import (
 // Node is one member of a group.
 type Node struct {
 	Rank int
+	Door Door
 	// Name is the node's name in "dyad status".
 	Name string
 	// Home is unmanaged, and is where the node's commands start.

@@ -16,30 +16,40 @@ import (
 func TestPrograms(t *testing.T) {
 	ordinary := map[string]string{}
 	harness.EachCatalog(t, func(t *testing.T, catalog harness.Catalog) {
-		group := harness.Start(t, harness.Options{Catalog: catalog})
-		for _, set := range []string{"cases", "more", "heavy"} {
-			paths, err := filepath.Glob(testdata(t, set, "*.sh"))
-			must(t, err)
-			for _, path := range paths {
-				name := strings.TrimSuffix(filepath.Base(path), ".sh")
-				t.Run(name, func(t *testing.T) {
-					if set == "heavy" {
-						harness.NeedHeavy(t)
-					}
-					s := loadScript(t, path)
-					if ordinary[path] == "" {
-						ordinary[path] = s.inOneDirectory(t)
-					}
-					t.Run("producer first", func(t *testing.T) {
-						same(t, s.producerFirst(t, group.For(t), name+"-after"), ordinary[path])
-					})
-					t.Run("consumer first", func(t *testing.T) {
-						same(t, s.consumerFirst(t, group.For(t), name+"-first"), ordinary[path])
-					})
-				})
-			}
-		}
+		tryPrograms(t, harness.Options{Catalog: catalog}, ordinary)
 	})
+	for _, doors := range []harness.Doors{{harness.Mount, harness.Mount}, {harness.Mount, harness.Preload}, {harness.Preload, harness.Mount}} {
+		t.Run(string(doors[0]+"-to-"+doors[1]), func(t *testing.T) {
+			tryPrograms(t, harness.Options{Flags: []string{"--posix"}, Doors: doors}, ordinary)
+		})
+	}
+}
+
+// ordinary holds what each script has printed in one directory.
+func tryPrograms(t *testing.T, options harness.Options, ordinary map[string]string) {
+	group := harness.Start(t, options)
+	for _, set := range []string{"cases", "more", "heavy"} {
+		paths, err := filepath.Glob(testdata(t, set, "*.sh"))
+		must(t, err)
+		for _, path := range paths {
+			name := strings.TrimSuffix(filepath.Base(path), ".sh")
+			t.Run(name, func(t *testing.T) {
+				if set == "heavy" {
+					harness.NeedHeavy(t)
+				}
+				s := loadScript(t, path)
+				if ordinary[path] == "" {
+					ordinary[path] = s.inOneDirectory(t)
+				}
+				t.Run("producer first", func(t *testing.T) {
+					same(t, s.producerFirst(t, group.For(t), name+"-after"), ordinary[path])
+				})
+				t.Run("consumer first", func(t *testing.T) {
+					same(t, s.consumerFirst(t, group.For(t), name+"-first"), ordinary[path])
+				})
+			})
+		}
+	}
 }
 
 func (s *script) inOneDirectory(t *testing.T) string {
@@ -57,16 +67,16 @@ func (s *script) producerFirst(t *testing.T, g *harness.Group, name string) stri
 	a, b := g.Nodes[0], g.Nodes[1]
 	// Nothing has reason to wait, so a wait had better fail and name its file.
 	a.Env, b.Env = []string{"DYAD_TIMEOUT=15"}, []string{"DYAD_TIMEOUT=15"}
-	out, in := filepath.Join(a.Producer, name), filepath.Join(b.Consumer, name)
+	out, in := filepath.Join(a.Top(), name), filepath.Join(b.Top(), name)
 	must(t, os.Mkdir(out, 0o755))
-	if producer := a.Preloaded(s.args(t, "produce", out)...); s.notes["probes"] == "" {
+	if producer := a.Program(s.args(t, "produce", out)...); s.notes["probes"] == "" {
 		quiet(t, producer.Start())
 	} else {
 		quiet(t, producer.With("DYAD_PATH_CONSUMER=").Start())
 		a.Dyad("seal", out).OK()
 	}
 	before := b.Status().BytesFetched
-	output := outputOf(t, b.Preloaded(s.args(t, "consume", in)...).Start(), in)
+	output := outputOf(t, b.Program(s.args(t, "consume", in)...).Start(), in)
 	if moved := b.Status().BytesFetched - before; (moved == 0) != (s.notes["fetches"] == "nothing") {
 		t.Errorf("the consumer fetched %d bytes", moved)
 	}
@@ -75,7 +85,7 @@ func (s *script) producerFirst(t *testing.T, g *harness.Group, name string) stri
 
 func (s *script) consumerFirst(t *testing.T, g *harness.Group, name string) string {
 	a, b := g.Nodes[0], g.Nodes[1]
-	out, in := filepath.Join(a.Producer, name), filepath.Join(b.Consumer, name)
+	out, in := filepath.Join(a.Top(), name), filepath.Join(b.Top(), name)
 	consumer := b.Task([]string{"--in", in}, s.args(t, "consume", in)...).Start()
 	awaitWaiter(t, b, name, consumer)
 	publish := "--publish=" + cmp.Or(s.notes["publish"], "close")

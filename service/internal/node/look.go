@@ -45,7 +45,7 @@ func (c *Caller) Look(ctx context.Context, path string, flags local.Flags) (loca
 			if t.ShowActivity(); t.Name != "" && c.atOrigin(t.Name).IsDir() {
 				seen = local.SeenOriginDir
 			}
-			return 0, local.Sight{Seen: seen}, nil, nil
+			return 0, local.Sight{Seen: seen, Version: t.Changes()}, nil, nil
 		}
 		sight := sightOf(&f)
 		if !flags.Has(local.Read) || sight.Inode == 0 {

@@ -8,8 +8,10 @@ import (
 	"cmp"
 	"errors"
 	"math/rand/v2"
+	"sync/atomic"
 	"time"
 
+	"github.com/zeebo/xxh3"
 	"golang.org/x/sys/unix"
 
 	"dyad/internal/disk"
@@ -304,6 +306,25 @@ func (f File) reconcileDir(sent uint64, namespaceRemoved bool) {
 		f.noteOrphan()
 	}
 }
+
+func (sp *Space) changesIn(dir string) *atomic.Uint32 {
+	return &sp.changes[xxh3.HashString(dir)%uint64(len(sp.changes))]
+}
+
+func (sp *Space) countChange(c *mirror.Change) {
+	if c.Flags&mirror.FromOrigin != 0 || c.Kind == mirror.Claim || c.Kind.IsEvent() || c.Kind >= mirror.Begin {
+		return
+	}
+	dir, _ := mirror.Split(c.Name)
+	if sp.changesIn(dir).Add(1); c.Moved != nil {
+		dir, _ = mirror.Split(c.Moved.To)
+		sp.changesIn(dir).Add(1)
+	}
+}
+
+// Changes is a number that moves when any node publishes, removes or renames something
+// in a directory. Unlike the directory's time, it stays when a copy arrives.
+func (f File) Changes() uint64 { return uint64(f.Dir.Space.changesIn(f.Name).Load()) }
 
 // ShowActivity makes a directory's time and link count follow the entries that
 // other nodes have made in it.

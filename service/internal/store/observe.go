@@ -22,6 +22,7 @@ func (o observer) Applied(c *mirror.Change) {
 		asked, _ := o.askedIn.LoadAndDelete(c.Version)
 		askedIn, _ = asked.(*Dir)
 	}
+	o.countChange(c)
 	switch c.Kind {
 	case mirror.File, mirror.Link, mirror.Claim, mirror.Withdraw, mirror.Remove:
 		o.nameChanged(c, c.Name)

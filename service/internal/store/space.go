@@ -51,6 +51,8 @@ type Space struct {
 	events      events
 	leases      logLeases
 	turns       turns
+	// changes counts those of the entries in each directory, by a hash of its name.
+	changes [256]atomic.Uint32
 	// askedIn holds, by its version, the *Dir in which each request was made.
 	askedIn  sync.Map
 	requests requests

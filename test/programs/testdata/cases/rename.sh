@@ -4,7 +4,9 @@ produce() {
     seq 10 > "$SCRATCH/near"; mv "$SCRATCH/near" near
     far=$(mktemp /dev/shm/dyad-test-XXXXXX); seq 20 > "$far"; mv "$far" far
     endings rename open open.part
-    endings rename open-outside "$SCRATCH/open"
+    # No file can be renamed into another file system, as a mount is.
+    [ "$(stat -c %d .)" = "$(stat -c %d "$SCRATCH")" ] && outside=$SCRATCH || outside=.
+    endings rename open-outside "$outside/outside"
     endings tmpfile nameless
     mkdir -p work/sub "$SCRATCH/tree/sub"
     seq 30 > work/sub/a; mv work done
