@@ -201,7 +201,7 @@ func (c *Conn) connect(ctx context.Context) error {
 	if _, err := SameUser(c.conn); err != nil {
 		return fmt.Errorf("%s: %w", c.socket, err)
 	}
-	c.stream = &stream{conn: c.conn, socket: c.socket, deadline: &c.deadline}
+	c.stream = &stream{conn: c.conn, socket: c.socket, deadline: &c.deadline, lingers: c.ActsFor != 0}
 	c.reader = bufio.NewReader(c.stream)
 	reply, err := c.exchange(ctx, Request{Op: OpHello, A: Version, B: NewestVersion, Version: uint64(c.ActsFor), Rest: c.hello}, nil)
 	if err == nil {

@@ -60,9 +60,25 @@ type stream struct {
 	// wantsFile keeps the next descriptor that the service sends, in file. The kernel drops any other.
 	wantsFile bool
 	file      *os.File
+	// lingers has a read first block its thread for a moment.
+	lingers bool
+}
+
+// lingerMilliseconds covers most answers.
+const lingerMilliseconds = 5
+
+// linger is for a process whose idle threads all block in another system call. Go's
+// poller may then leave an answer unseen for 10 ms.
+func (s *stream) linger() {
+	if raw, err := s.conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, lingerMilliseconds) })
+	}
 }
 
 func (s *stream) Read(p []byte) (n int, err error) {
+	if s.lingers {
+		s.linger()
+	}
 	if s.deadline.timeout == 0 {
 		return s.receive(p)
 	}

@@ -90,7 +90,7 @@ func New(config Config) (*Mount, error) {
 	server, err := fuse.NewServer(fs, config.Point, &fuse.MountOptions{
 		Name: "dyad", FsName: "dyad", DirectMount: os.Geteuid() == 0,
 		MaxWrite: maxRequest, MaxBackground: maxBackground,
-		DisableXAttrs: true, DisableReadDirPlus: true,
+		DisableXAttrs: true, DisableSplice: true, DisableReadDirPlus: true,
 		// A truncating open must not fetch what it is about to drop.
 		ExtraCapabilities: fuse.CAP_ATOMIC_O_TRUNC, DisabledCapabilities: fuse.CAP_PASSTHROUGH,
 		Logger: log.New(config.Log, "", 0),
