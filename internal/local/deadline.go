@@ -71,7 +71,9 @@ const lingerMilliseconds = 5
 // poller may then leave an answer unseen for 10 ms.
 func (s *stream) linger() {
 	if raw, err := s.conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, lingerMilliseconds) })
+		_ = raw.Control(func(fd uintptr) {
+			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, lingerMilliseconds)
+		})
 	}
 }
 

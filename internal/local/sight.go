@@ -1,5 +1,7 @@
 package local
 
+import "time"
+
 // This file has the answers that only a mount asks for.
 
 // Seen says what LOOK has found under a name.
@@ -19,10 +21,12 @@ const (
 	SeenExpected
 	// SeenAwaited: a stat would wait, as would most other calls.
 	SeenAwaited
+	// SeenAbsent: nothing, and no call of this program's would wait.
+	SeenAbsent
 )
 
 const (
-	sightSize = 40
+	sightSize = 56
 	loanSize  = 24
 )
 
@@ -33,20 +37,28 @@ type Sight struct {
 	Mode           uint32
 	Version, Inode uint64
 	Size, Mtime    int64
+	// For Lease from the sending of the request, the answers that came with this Epoch hold, about
+	// files that will not change, links, directories and absent names in the same top-level directory.
+	Epoch uint64
+	Lease time.Duration
 }
 
 // Append adds the encoded Sight to b.
 func (s Sight) Append(b []byte) []byte {
 	b = le.AppendUint32(le.AppendUint32(b, uint32(s.Seen)), s.Mode)
-	return le.AppendUint64(le.AppendUint64(le.AppendUint64(le.AppendUint64(b, s.Version), s.Inode), uint64(s.Size)), uint64(s.Mtime))
+	for _, n := range [...]uint64{s.Version, s.Inode, uint64(s.Size), uint64(s.Mtime), s.Epoch, uint64(s.Lease)} {
+		b = le.AppendUint64(b, n)
+	}
+	return b
 }
 
 // ParseSight decodes the answer to LOOK.
 func ParseSight(b []byte) (Sight, error) {
-	if len(b) != sightSize || Seen(le.Uint32(b)) > SeenAwaited {
+	if len(b) != sightSize || Seen(le.Uint32(b)) > SeenAbsent {
 		return Sight{}, errPayload
 	}
-	return Sight{Seen(le.Uint32(b)), le.Uint32(b[4:]), le.Uint64(b[8:]), le.Uint64(b[16:]), int64(le.Uint64(b[24:])), int64(le.Uint64(b[32:]))}, nil
+	word := func(i int) uint64 { return le.Uint64(b[8*i:]) }
+	return Sight{Seen(le.Uint32(b)), le.Uint32(b[4:]), word(1), word(2), int64(word(3)), int64(word(4)), word(5), time.Duration(word(6))}, nil
 }
 
 // Loan describes a descriptor that answers a READ. It has the version's bytes

@@ -11,8 +11,9 @@ import (
 
 // format is the version of catalog entries. A batch is that byte, the name of
 // the node that wrote it, its serial, and entries. Version 1 has no serial, one
-// byte of flags, no MovesSeen, and no kind after Seal. Version 3 adds Settled, and snapshots.
-const format = 3
+// byte of flags, no MovesSeen, and no kind after Seal. Version 3 adds Settled, and snapshots,
+// and version 4 the flag Tree.
+const format = 4
 
 // Kind says what an entry records.
 type Kind uint8
@@ -101,6 +102,8 @@ const (
 	Continued
 	// Advisory marks a Begin that only tells where a name is being written, and claims nothing.
 	Advisory
+	// Tree makes a Lease with Listing cover every change at or below its Name.
+	Tree
 
 	// lasting are the flags that describe a version, and not its entry.
 	lasting = Conditional - 1

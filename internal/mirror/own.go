@@ -70,6 +70,19 @@ func (v *view) concernChange(old Entry) {
 	}
 }
 
+func (v *view) concernTreeLessees(c *Change) {
+	v.concernLessees(func(lease *Entry) (below bool) {
+		if lease.Flags&Tree != 0 {
+			for name := range c.Names {
+				if _, below = Below(lease.Name, name); below {
+					break
+				}
+			}
+		}
+		return below
+	})
+}
+
 // concernTree is for a file or a directory that is about to move.
 func (v *view) concernTree(at place, name string) {
 	if !v.concerning {

@@ -258,6 +258,18 @@ func (m *Mirror) Leases() []Entry {
 	return slices.Collect(maps.Values(m.view.leases))
 }
 
+// IsInLeasedTree reports whether any node has a Lease on the Tree that a name lies in.
+func (m *Mirror) IsInLeasedTree(name string) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	for _, lease := range m.view.leases {
+		if _, below := Below(lease.Name, name); below && lease.Flags&Tree != 0 {
+			return true
+		}
+	}
+	return false
+}
+
 // HoldsLease reports whether a Lease of this node's is in the log, and not ended.
 func (m *Mirror) HoldsLease(version uint64) bool {
 	m.mu.RLock()

@@ -12,7 +12,8 @@ import (
 	"dyad/internal/wire"
 )
 
-const snapshotFormat = 0x80 | format
+// Snapshots of version 3 have the same records.
+const snapshotFormat, oldestSnapshot = 0x80 | format, 0x80 | 3
 
 type tag byte
 
@@ -43,7 +44,9 @@ const (
 	tagAdvisoryBegin
 )
 
-func isSnapshot(batch []byte) bool { return len(batch) > 0 && batch[0] == snapshotFormat }
+func isSnapshot(batch []byte) bool {
+	return len(batch) > 0 && batch[0] >= oldestSnapshot && batch[0] <= snapshotFormat
+}
 
 // Compact returns a snapshot of a log, for catalog.Host.
 func Compact(ctx context.Context, log iter.Seq[[]byte]) ([][]byte, error) {

@@ -50,6 +50,18 @@ type Change struct {
 	Moved *Moved
 }
 
+// Names visits those that a change bears on. A file of the origin's was there before it was read.
+func (c *Change) Names(yield func(string) bool) {
+	if c.Flags&FromOrigin != 0 || c.Kind == Claim || c.Kind.IsEvent() || c.Kind > Begin || !yield(c.Name) || c.Moved != nil && !yield(c.Moved.To) {
+		return
+	}
+	for _, alias := range c.Aliases {
+		if !yield(alias) {
+			return
+		}
+	}
+}
+
 // ignored is the Refusal of an entry that nothing depends on.
 const ignored = unix.EALREADY
 
@@ -86,6 +98,9 @@ func (v *view) apply(e Entry) Change {
 		c.Refusal = ignored
 	default:
 		c.Refusal = v.report(&c)
+	}
+	if c.Refusal == 0 {
+		v.concernTreeLessees(&c)
 	}
 	for i := 0; mine && i < len(v.affected); i++ {
 		v.concern(v.affected[i])

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -31,6 +32,7 @@ type fileSystem struct {
 	major, minor uint32
 
 	inodes   *inodes
+	known    known
 	handles  handles
 	programs *programs
 	retries  retries
@@ -38,7 +40,7 @@ type fileSystem struct {
 }
 
 func newFileSystem(config Config) *fileSystem {
-	fs := &fileSystem{RawFileSystem: fuse.NewDefaultRawFileSystem(), Config: config, inodes: newInodes(config.Dir)}
+	fs := &fileSystem{RawFileSystem: fuse.NewDefaultRawFileSystem(), Config: config, inodes: newInodes(config.Dir), known: known{root: config.Dir}}
 	fs.programs = newPrograms(fs)
 	return fs
 }
@@ -78,24 +80,54 @@ func (fs *fileSystem) serveFor(p *program, cancel <-chan struct{}, header *fuse.
 	return p.status(work(call{fs, p, ctx, int(header.Pid)}))
 }
 
+// signalContext ends with a signal. Only a request that waits for something pays for watching them.
+type signalContext struct {
+	interrupted <-chan struct{}
+	thread      int
+	how         patience
+
+	once   sync.Once
+	inner  context.Context
+	cancel context.CancelFunc
+	timer  *time.Timer
+}
+
 func untilSignalled(interrupted <-chan struct{}, thread int, how patience) (ctx context.Context, stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	// Most requests end first, and need no goroutine.
-	timer := time.AfterFunc(signalPause, func() {
-		select {
-		case <-interrupted:
-		case <-ctx.Done():
-		}
-		// The kernel tells only of the first signal.
-		for ; ctx.Err() == nil; time.Sleep(signalPause) {
-			if t := proc.Inspect(thread); t.Doomed() || how == untilAsked && t.AskedToEnd() {
-				cancel()
-			}
-		}
+	s := &signalContext{interrupted: interrupted, thread: thread, how: how}
+	return s, s.stop
+}
+
+func (s *signalContext) Deadline() (time.Time, bool) { return time.Time{}, false }
+func (s *signalContext) Done() <-chan struct{}       { return s.begin().Done() }
+func (s *signalContext) Err() error                  { return s.begin().Err() }
+func (s *signalContext) Value(key any) any           { return s.begin().Value(key) }
+
+func (s *signalContext) begin() context.Context {
+	s.once.Do(func() {
+		s.inner, s.cancel = context.WithCancel(context.Background())
+		// Most calls of the service end first, and need no goroutine.
+		s.timer = time.AfterFunc(signalPause, s.watch)
 	})
-	return ctx, func() {
-		timer.Stop()
-		cancel()
+	return s.inner
+}
+
+func (s *signalContext) watch() {
+	select {
+	case <-s.interrupted:
+	case <-s.inner.Done():
+	}
+	// The kernel tells only of the first signal.
+	for ; s.inner.Err() == nil; time.Sleep(signalPause) {
+		if t := proc.Inspect(s.thread); t.Doomed() || s.how == untilAsked && t.AskedToEnd() {
+			s.cancel()
+		}
+	}
+}
+
+func (s *signalContext) stop() {
+	if s.once.Do(func() { s.inner = context.Background() }); s.timer != nil {
+		s.timer.Stop()
+		s.cancel()
 	}
 }
 

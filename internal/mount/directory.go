@@ -16,32 +16,59 @@ import (
 const dots = 2
 
 func (c call) list(h *handle) error {
-	return c.inDir(h.inode, "", func(path string) (err error) {
-		h.entries, err = c.List(c.ctx, path)
+	err := c.inDir(h.inode, "", func(path string) (err error) {
+		read := func() ([]fs.DirEntry, error) { return c.List(c.ctx, path) }
+		if d, failure := c.describePath(path); failure == nil && c.env["DYAD_TASK_IN"] == "" {
+			h.entries, err = c.known.list(path, d.stamp(), read)
+		} else {
+			h.entries, err = read()
+		}
 		return err
 	})
+	if errors.Is(err, errStale) && c.inodes.isRemoved(h.inode) {
+		return unix.ENOENT
+	}
+	return err
 }
 
-// describeDir keeps the times of a directory that is open until its entries change. On the
-// disk they also move when a copy arrives, which tar would take for a change.
+// isRemoved reports whether a directory is known to have gone, and not merely to be elsewhere.
+func (x *inodes) isRemoved(n *inode) bool {
+	file := x.view(n).file
+	return file != nil && pathOfFile(file) == ""
+}
+
 func (c call) describeDir(n *inode, out *fuse.AttrOut) error {
 	var s sighting
 	err := c.inDir(n, "", func(path string) (err error) {
 		s, err = c.look(path, local.NoWait)
 		return err
 	})
-	if c.describe(n, out); errors.Is(err, errStale) || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EACCES) {
-		// A descriptor of it can still be described.
+	if err == nil && c.inodes.show(n, &s, out) {
 		return nil
 	}
-	c.inodes.mu.Lock()
-	defer c.inodes.mu.Unlock()
+	// A descriptor of one that has gone can still be described.
+	if c.describe(n, out); errors.Is(err, errStale) || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EACCES) {
+		return nil
+	}
+	return err
+}
+
+// show reports whether a sighting is of a directory, and if so describes that. One that is open keeps its
+// times until its entries change. On the disk they also move when a copy arrives, which tar would take for a change.
+func (x *inodes) show(n *inode, s *sighting, out *fuse.AttrOut) bool {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if s.kind != n.kind || s.kind == directory && s.disk != n.disk && n.id != fuse.FUSE_ROOT_ID {
+		return false
+	}
+	out.Attr = s.attr
+	out.Ino = n.number
 	if shown := n.shown; shown != nil && shown.version == s.version && shown.attr.Mode == out.Mode {
 		out.Attr = shown.attr
 	} else if n.opens > 0 {
 		n.shown = &description{attr: out.Attr, version: s.version}
 	}
-	return err
+	return true
 }
 
 // touched is for directories that a program here has changed, of which the catalog may not hear at once.
@@ -58,7 +85,7 @@ func (fs *fileSystem) OpenDir(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse
 	n := fs.inodes.get(in.NodeId)
 	return fs.serve(cancel, &in.InHeader, untilAsked, func(c call) error {
 		path, err := fs.inodes.path(n)
-		if err != nil {
+		if err != nil && !fs.inodes.isRemoved(n) {
 			return err
 		}
 		if err := unix.Access(path, unix.R_OK); errors.Is(err, unix.EACCES) {

@@ -80,6 +80,10 @@ type description struct {
 	text          string
 }
 
+func (d *description) stamp() stamp {
+	return stamp{int64(d.attr.Size), d.attr.ModTime().UnixNano(), d.attr.ChangeTime().UnixNano()}
+}
+
 type inodes struct {
 	root string
 	// spareDirs is how many more directories may hold a descriptor.
@@ -300,6 +304,9 @@ func openFile(path string, flags int, mode uint32) (*os.File, error) {
 	fd, err := unix.Open(path, flags|unix.O_NOFOLLOW|unix.O_CLOEXEC|unix.O_NOCTTY, mode)
 	if err != nil {
 		return nil, err
+	} else if flags&unix.O_NONBLOCK != 0 {
+		// That was in case of a FIFO.
+		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, 0)
 	}
 	return os.NewFile(uintptr(fd), path), nil
 }

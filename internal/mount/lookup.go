@@ -35,37 +35,83 @@ type sighting struct {
 
 // look describes a path, as Caller.Look does with those flags.
 func (c call) look(path string, flags local.Flags) (s sighting, err error) {
+	sight, holds, asked := c.known.get(path)
+	if holds && sight.Seen == local.SeenAbsent {
+		// A program here may have made it, which the catalog hears of later or never.
+		if c.env["DYAD_TASK_IN"]+c.env["DYAD_STREAM"] == "" && errors.Is(unix.Lstat(path, new(unix.Stat_t)), unix.ENOENT) {
+			return s, unix.ENOENT
+		}
+	} else if holds {
+		if s, err = c.sight(path, sight); err == nil && s.isLasting() && (!flags.Has(local.Read) || s.openCopy()) {
+			return s, nil
+		}
+	}
 	for range maxTries {
 		var reply local.Reply
-		var sight local.Sight
 		if reply, err = c.ask(local.OpLook, flags, path); err == nil {
 			sight, err = local.ParseSight(reply.Payload)
 		}
-		s = sighting{seen: sight.Seen, path: path, file: reply.File}
 		switch {
 		case err != nil:
 			return s, err
 		case reply.Outcome&local.Again != 0:
 			return s, errStale
+		case sight.Seen == local.SeenAbsent:
+			// Only a program that would have waited for a writer has been told that there is none.
+			c.known.put(path, sight, asked, flags == 0 && c.env["DYAD_TASK_OUT"]+c.env["DYAD_NO_WAIT"] == "")
+			return s, unix.ENOENT
 		case reply.Outcome&local.Stream != 0:
-			s.description = describeFuture(stream)
-		case sight.Seen == local.SeenVersion:
-			s.description = describeVersion(sight)
-		case sight.Seen == local.SeenAwaited:
-			s.description = describeFuture(futureLink)
-		case sight.Seen == local.SeenBegun || sight.Seen == local.SeenExpected:
-			s.description = describeFuture(futureFile)
-		default:
-			if s.description, err = c.describePath(path); errors.Is(err, unix.ENOENT) {
-				// It has been removed or renamed since the answer.
-				continue
-			} else if s.version = sight.Version; sight.Seen == local.SeenOriginDir && s.kind == directory {
-				s.kind = originDir
-			}
+			return sighting{description: describeFuture(stream), file: reply.File}, nil
 		}
-		break
+		// It may have been removed or renamed since the answer.
+		if s, err = c.sight(path, sight); !errors.Is(err, unix.ENOENT) {
+			s.file = reply.File
+			c.known.put(path, sight, asked, err == nil && s.isLasting())
+			break
+		}
 	}
 	return s, err
+}
+
+// sight adds what the disk says to an answer.
+func (fs *fileSystem) sight(path string, sight local.Sight) (s sighting, err error) {
+	s = sighting{seen: sight.Seen, path: path}
+	switch sight.Seen {
+	case local.SeenVersion:
+		s.description = describeVersion(sight)
+	case local.SeenAwaited:
+		s.description = describeFuture(futureLink)
+	case local.SeenBegun, local.SeenExpected:
+		s.description = describeFuture(futureFile)
+	default:
+		s.description, err = fs.describePath(path)
+		if s.version = sight.Version; sight.Seen == local.SeenOriginDir && s.kind == directory {
+			s.kind = originDir
+		}
+	}
+	return s, err
+}
+
+// isLasting reports whether only a change in the catalog could make the answer another.
+func (s *sighting) isLasting() bool {
+	return s.kind == version || s.kind == directory || s.kind == originDir || s.kind == link
+}
+
+// openCopy reports whether it has opened the copy of a version that was there at the answer.
+func (s *sighting) openCopy() bool {
+	if s.kind != version || s.disk == 0 {
+		return false
+	}
+	file, err := openFile(s.path, unix.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return false
+	}
+	if now, _ := describeFile(file); now.disk != s.disk || now.attr.Size != s.attr.Size || !now.attr.ModTime().Equal(s.attr.ModTime()) {
+		file.Close()
+		return false
+	}
+	s.file = file
+	return true
 }
 
 func (fs *fileSystem) describePath(path string) (d description, err error) {
@@ -112,18 +158,21 @@ func (fs *fileSystem) Lookup(cancel <-chan struct{}, header *fuse.InHeader, name
 		return fuse.OK
 	} else if isPrivate(dir, name) {
 		return fuse.ENOENT
+	} else if s, ok := fs.recall(dir, name); ok {
+		fs.answer(dir, name, &s, out)
+		return fuse.OK
 	}
-	status := fs.serve(cancel, header, untilAsked, func(c call) error { return c.lookup(dir, name, 0, out) })
+	status := fs.serve(cancel, header, untilAsked, func(c call) error { return c.lookup(dir, name, out) })
 	if status != fuse.OK {
 		fs.dropRetry(int(header.Pid))
 	}
 	return status
 }
 
-func (c call) lookup(dir *inode, name string, flags local.Flags, out *fuse.EntryOut) error {
+func (c call) lookup(dir *inode, name string, out *fuse.EntryOut) error {
 	var s sighting
 	err := c.inDir(dir, name, func(path string) (err error) {
-		if s, err = c.look(path, flags); err != nil || s.seen != local.SeenAwaited && s.seen != local.SeenExpected {
+		if s, err = c.look(path, 0); err != nil || s.seen != local.SeenAwaited && s.seen != local.SeenExpected {
 			return err
 		}
 		switch intent := intentOf(c.thread); {
@@ -135,11 +184,29 @@ func (c call) lookup(dir *inode, name string, flags local.Flags, out *fuse.Entry
 		return err
 	})
 	if err == nil {
-		n := c.inodes.enter(dir, name, &s.description)
-		c.inodes.anchor(n, s.path)
-		c.inodes.fill(n, &s.description, out)
+		c.answer(dir, name, &s, out)
 	}
 	return err
+}
+
+func (fs *fileSystem) answer(dir *inode, name string, s *sighting, out *fuse.EntryOut) {
+	n := fs.inodes.enter(dir, name, &s.description)
+	fs.inodes.anchor(n, s.path)
+	fs.inodes.fill(n, &s.description, out)
+}
+
+// recall returns what a name is, if that is known and the same for every program.
+func (fs *fileSystem) recall(dir *inode, name string) (s sighting, ok bool) {
+	path, err := fs.inodes.path(dir)
+	if err != nil {
+		return s, false
+	}
+	path = strings.TrimSuffix(path+"/"+name, "/")
+	if sight, holds, _ := fs.known.get(path); holds && sight.Seen != local.SeenAbsent {
+		s, err = fs.sight(path, sight)
+		ok = err == nil && s.isLasting()
+	}
+	return s, ok
 }
 
 type intent uint8
@@ -214,6 +281,9 @@ func (fs *fileSystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *f
 	case futureFile, futureLink:
 		return fs.serve(cancel, &in.InHeader, untilAsked, func(c call) error { return c.await(n, 0) })
 	case directory, originDir:
+		if s, ok := fs.recall(n, ""); ok && fs.inodes.show(n, &s, out) {
+			return fuse.OK
+		}
 		return fs.serve(cancel, &in.InHeader, untilAsked, func(c call) error { return c.describeDir(n, out) })
 	}
 	fs.describe(n, out)

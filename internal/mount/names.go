@@ -28,6 +28,7 @@ func (fs *fileSystem) make(cancel <-chan struct{}, header *fuse.InHeader, name s
 		path, err := c.pathToChange(dir, name)
 		if err == nil {
 			err = create(c, path)
+			fs.known.drop(path)
 		}
 		if err != nil {
 			return err
@@ -38,9 +39,7 @@ func (fs *fileSystem) make(cancel <-chan struct{}, header *fuse.InHeader, name s
 			s.description = describeFuture(futureFile)
 			s.attr.Mode = mode
 		}
-		n := fs.inodes.enter(dir, name, &s.description)
-		fs.inodes.anchor(n, path)
-		fs.inodes.fill(n, &s.description, out)
+		fs.answer(dir, name, &s, out)
 		return nil
 	})
 }
@@ -106,6 +105,7 @@ func (fs *fileSystem) remove(cancel <-chan struct{}, header *fuse.InHeader, name
 		path, err := c.pathToChange(dir, name)
 		if err == nil {
 			err = remove(c, path)
+			fs.known.drop(path)
 		}
 		if err == nil {
 			fs.inodes.removed(dir, name)
@@ -142,6 +142,7 @@ func (fs *fileSystem) Rename(cancel <-chan struct{}, in *fuse.RenameIn, oldName,
 		} else if err := c.RenameWith(c.ctx, from, to, flags); err != nil {
 			return err
 		}
+		fs.known.drop(from, to)
 		fs.inodes.renamed(fromDir, oldName, toDir, newName, flags.Has(local.Exchange))
 		return nil
 	})

@@ -190,7 +190,7 @@ func (x *inodes) pagesAreOf(n *inode, d *description) bool {
 	if n.kind == version {
 		return true
 	}
-	now := stamp{int64(d.attr.Size), d.attr.ModTime().UnixNano(), d.attr.ChangeTime().UnixNano()}
+	now := d.stamp()
 	same := d.version != 0 && d.version == n.version && now == n.stamp
 	n.version, n.stamp = d.version, now
 	return same

@@ -79,6 +79,7 @@ func requestFlags(flags uint32) local.Flags {
 // openOnDisk tells the service of an open for writing, and makes it. The caller
 // calls end once the open is known to the file's writing, and in any case.
 func (c call) openOnDisk(path string, flags, mode uint32) (file *os.File, reply local.Reply, end func(), err error) {
+	defer c.known.drop(path)
 	access := unix.O_RDWR
 	if flags&unix.O_ACCMODE == unix.O_WRONLY {
 		access = unix.O_WRONLY

@@ -5,6 +5,8 @@ import (
 	"math/rand/v2"
 	"path"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // partition is a set of names that no call connects with any other. Opening, writing and closing
@@ -33,8 +35,9 @@ var partitions = []partition{
 type contender struct {
 	*actor
 	partition
-	node   int
-	random *rand.Rand
+	node    int
+	mounted bool
+	random  *rand.Rand
 	// dir holds the partition's names, and each contender's private ones.
 	dir    string
 	epoch  time.Time
@@ -110,6 +113,10 @@ func (c *contender) perform(next call) answer {
 		got = c.privately(operation{verb: c.look, path: private})
 	} else if next.verb == "claim" && got.definite() {
 		c.privately(operation{verb: "unlink", path: private})
+	}
+	if c.mounted && next.verb == "noreplace" && got.errno == unix.EEXIST {
+		// The kernel answers this itself, from looking up one name and then the other.
+		next = call{verb: "claim", name: next.to}
 	}
 	c.history.add(c.node, next, got, int64(began), int64(ended))
 	return got

@@ -90,7 +90,7 @@ func (c *contest) round(round int) {
 		}
 		for node, a := range c.actors[p.title] {
 			all = append(all, &contender{
-				actor: a, partition: p, node: node, dir: dir, epoch: epoch,
+				actor: a, partition: p, node: node, mounted: c.Nodes[node].Door == harness.Mount, dir: dir, epoch: epoch,
 				random: rand.New(rand.NewPCG(c.random.Uint64(), 0)), answers: map[string]int{},
 			})
 		}

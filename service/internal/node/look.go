@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -24,6 +25,20 @@ import (
 // local.Read it waits as an open would, and may return a stream or a copy, which the caller closes.
 func (c *Caller) Look(ctx context.Context, path string, flags local.Flags) (local.Outcome, local.Sight, *os.File, error) {
 	t, err := c.mustManage(path)
+	var epoch uint64
+	var lease time.Duration
+	if err == nil && !c.sharesStorage() && !t.Dir.SharedWithService() {
+		epoch, lease, err = t.LeaseTree(ctx)
+	}
+	if err != nil {
+		return 0, local.Sight{}, nil, err
+	}
+	outcome, sight, file, err := c.see(ctx, t, flags)
+	sight.Epoch, sight.Lease = epoch, lease
+	return outcome, sight, file, err
+}
+
+func (c *Caller) see(ctx context.Context, t target, flags local.Flags) (_ local.Outcome, _ local.Sight, _ *os.File, err error) {
 	for err == nil {
 		var f found
 		var seen local.Seen
@@ -40,7 +55,7 @@ func (c *Caller) Look(ctx context.Context, path string, flags local.Flags) (loca
 			return 0, local.Sight{Seen: local.SeenBegun}, nil, nil
 		case f.absent:
 			c.makeParents(t)
-			return 0, local.Sight{}, nil, failure.ErrAbsent
+			return 0, local.Sight{Seen: local.SeenAbsent}, nil, nil
 		case f.mayBeDir():
 			if t.ShowActivity(); t.Name != "" && c.atOrigin(t.Name).IsDir() {
 				seen = local.SeenOriginDir

@@ -2,7 +2,7 @@ package store
 
 // Under --posix an absent name is an error, but one that is being written is
 // waited for, and can be claimed only once. So the log has a Begin entry for a
-// draft without a version, unless its node holds a lease on creating.
+// draft without a version, unless its node holds a lease on creating, and none has one on its tree.
 //
 // In either mode a draft that lasts gets one, from which waiting readers learn
 // where its bytes are. Without --posix that entry claims nothing.
@@ -26,7 +26,7 @@ const inheritTime = 2 * time.Second
 // Announce returns once other nodes would wait for a name that is being written
 // here for the first time.
 func (f File) Announce(ctx context.Context) error {
-	if f.Dir.store.Posix && f.Dir.Space.createsUnannounced() || !f.announce(true) {
+	if f.Dir.store.Posix && f.Dir.Space.createsUnannounced() && !f.Dir.Space.IsInLeasedTree(f.Name) || !f.announce(true) {
 		return nil
 	}
 	return f.Dir.Space.Commit(ctx, false)

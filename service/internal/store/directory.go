@@ -312,12 +312,8 @@ func (sp *Space) changesIn(dir string) *atomic.Uint32 {
 }
 
 func (sp *Space) countChange(c *mirror.Change) {
-	if c.Flags&mirror.FromOrigin != 0 || c.Kind == mirror.Claim || c.Kind.IsEvent() || c.Kind >= mirror.Begin {
-		return
-	}
-	dir, _ := mirror.Split(c.Name)
-	if sp.changesIn(dir).Add(1); c.Moved != nil {
-		dir, _ = mirror.Split(c.Moved.To)
+	for name := range c.Names {
+		dir, _ := mirror.Split(name)
 		sp.changesIn(dir).Add(1)
 	}
 }

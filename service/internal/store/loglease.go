@@ -10,6 +10,7 @@ import (
 
 	"dyad/internal/mirror"
 	"dyad/internal/proc"
+	"dyad/service/internal/recent"
 )
 
 const (
@@ -29,9 +30,10 @@ type logLeases struct {
 	lastCreate time.Time
 	// notBefore is when the node may take a lease again.
 	notBefore time.Time
-	// listedUntil holds, by directory, the Uptime until which programs answer
-	// from its listing.
+	// listedUntil holds, by the key of its lease, the Uptime until which programs answer
+	// from a listing.
 	listedUntil map[string]time.Duration
+	trees       *recent.Cache[string, *tree]
 }
 
 // leaseKind is the zero value for creating.
@@ -40,9 +42,19 @@ type leaseKind struct {
 	dir   string
 }
 
+// key is the directory, and for a whole tree ends in a slash.
+func (k leaseKind) key() string {
+	if k.flags&mirror.Tree != 0 {
+		return k.dir + "/"
+	}
+	return k.dir
+}
+
 type logLease struct {
 	version uint64
 	used    time.Time
+	// known says that every node that it concerns has heard of it.
+	known bool
 }
 
 // useLease returns the version of a lease, which may have yet to reach the log,
@@ -101,7 +113,7 @@ func (sp *Space) endLeases(ended map[leaseKind]*logLease) {
 		if kind.flags&mirror.Listing == 0 {
 			sp.announceDrafts()
 		} else {
-			time.Sleep(sp.leases.endListing(kind.dir) - proc.Uptime())
+			time.Sleep(sp.leases.endListing(kind.key()) - proc.Uptime())
 		}
 		sp.queueEndOfLease(sp.Node, lease.version)
 		sp.Send()
@@ -154,9 +166,14 @@ func (sp *Space) SeeAllDrafts(ctx context.Context) error {
 // call nothing that it shows directly in dir can be replaced or removed by a
 // call that returns. That is zero while other nodes keep changing the directory.
 func (sp *Space) LeaseListing(ctx context.Context, dir string) (time.Duration, error) {
-	x, kind, asked := &sp.leases, leaseKind{mirror.Listing, dir}, proc.Uptime()
+	return sp.leaseListing(ctx, leaseKind{mirror.Listing, dir}, proc.Uptime())
+}
+
+func (sp *Space) leaseListing(ctx context.Context, kind leaseKind, asked time.Duration) (time.Duration, error) {
+	x := &sp.leases
 	x.mu.Lock()
 	version := sp.useLease(kind, time.Now())
+	known := version != 0 && x.held[kind].known
 	x.mu.Unlock()
 	if version != 0 && !sp.HoldsLease(version) {
 		if err := sp.Commit(ctx, false); err != nil {
@@ -166,14 +183,22 @@ func (sp *Space) LeaseListing(ctx context.Context, dir string) (time.Duration, e
 	if err := sp.Refresh(ctx); err != nil {
 		return 0, err
 	}
+	// From now on, nodes that create files in the tree say so first. These may not have.
+	if kind.flags&mirror.Tree != 0 && version != 0 && !known {
+		if err := sp.SeeAllDrafts(ctx); err != nil {
+			return 0, err
+		}
+	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if lease := x.held[kind]; lease == nil || !sp.HoldsLease(lease.version) {
+	lease := x.held[kind]
+	if lease == nil || lease.version != version || !sp.HoldsLease(version) {
 		return 0, nil
 	} else if x.listedUntil == nil {
 		x.listedUntil = map[string]time.Duration{}
 	}
-	x.listedUntil[dir] = max(x.listedUntil[dir], asked+leaseTime)
+	lease.known = true
+	x.listedUntil[kind.key()] = max(x.listedUntil[kind.key()], asked+leaseTime)
 	return leaseTime, nil
 }
 

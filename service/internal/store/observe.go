@@ -23,6 +23,7 @@ func (o observer) Applied(c *mirror.Change) {
 		askedIn, _ = asked.(*Dir)
 	}
 	o.countChange(c)
+	o.outlastTrees(c)
 	switch c.Kind {
 	case mirror.File, mirror.Link, mirror.Claim, mirror.Withdraw, mirror.Remove:
 		o.nameChanged(c, c.Name)
@@ -203,6 +204,7 @@ func (o observer) Rebuilt(lineage, sent uint64) {
 	before := notes.Note(o.lineageKey())
 	removed := before != "" && before != "0" && before != now
 	sent = max(sent, o.store.versions.first)
+	o.forgetTrees()
 	o.carryOutMissed()
 	for _, d := range o.allDirs() {
 		d.reconcile(sent, removed)
