@@ -41,7 +41,10 @@ func (r Ranges) Listed(ctx context.Context, offset int64) (checksum.List, error)
 // ReadAt fills p, which must lie inside the file.
 func (r Ranges) ReadAt(ctx context.Context, p []byte, offset int64) error {
 	s := r.sources
-	s.began, s.block = time.Now(), offset
+	if s.began, s.block = time.Now(), offset; len(p) == 0 {
+		// Any partial copy has that.
+		s.block = s.entry.Size
+	}
 	req := s.Request(ctx, peer.Range, s.entry)
 	return s.run(ctx, func() error {
 		req.Offset, req.Flags = offset, s.flags()

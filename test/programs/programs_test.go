@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -28,7 +29,12 @@ func TestPrograms(t *testing.T) {
 // ordinary holds what each script has printed in one directory.
 func tryPrograms(t *testing.T, options harness.Options, ordinary map[string]string) {
 	group := harness.Start(t, options)
-	for _, set := range []string{"cases", "more", "heavy"} {
+	sets := []string{"cases", "more", "heavy"}
+	if slices.Equal(options.Doors, harness.Doors{harness.Mount, harness.Mount}) {
+		// The preload cannot reach these.
+		sets = append(sets, "mounted")
+	}
+	for _, set := range sets {
 		paths, err := filepath.Glob(testdata(t, set, "*.sh"))
 		must(t, err)
 		for _, path := range paths {

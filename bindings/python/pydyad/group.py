@@ -1,4 +1,4 @@
-"""Starts services for the length of a with block."""
+"""Starts services for the length of a with block, and mounts their directory."""
 
 from __future__ import annotations
 
@@ -41,6 +41,32 @@ def _run(arguments: list[str], environ: dict[str, str] | None) -> None:
     if ended.returncode != 0:
         said = os.fsdecode(ended.stderr).strip().removeprefix("dyad: ")
         raise error_for(errno.EIO, said or f"`dyad {arguments[0]}` exited with {ended.returncode}")
+
+
+def mount(point: _native.AnyPath, *, node: Node | None = None) -> None:
+    """Show the group's directory through FUSE on every node, as `dyad mount` does.
+
+    {node} in the path stands for each node's name. The group is this process's, or that of node.
+    """
+    _run(["mount", "--", os.fsdecode(point)], node.environ if node else None)
+
+
+def unmount(point: _native.AnyPath | None = None, *, node: Node | None = None) -> None:
+    """Undo mount; without a path, for every mount."""
+    _run(["mount", "-u", "--", *([] if point is None else [os.fsdecode(point)])], node.environ if node else None)
+
+
+def mount(point: _native.AnyPath, *, node: Node | None = None) -> None:
+    """Show the group's directory through FUSE on every node, as `dyad mount` does.
+
+    {node} in the path stands for each node's name. The group is this process's, or that of node.
+    """
+    _run(["mount", "--", os.fsdecode(point)], node.environ if node else None)
+
+
+def unmount(point: _native.AnyPath | None = None, *, node: Node | None = None) -> None:
+    """Undo mount; without a path, for every mount."""
+    _run(["mount", "-u", "--", *([] if point is None else [os.fsdecode(point)])], node.environ if node else None)
 
 
 def _service_runs() -> bool:

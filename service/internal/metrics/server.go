@@ -74,6 +74,7 @@ func (m *Metrics) registry(cachedBytes func() int64) *prometheus.Registry {
 		{"published_files_total", "Versions published.", m.FilesPublished.Load},
 		{"fetched_files_total", "Files fetched.", m.FilesFetched.Load},
 		{"origin_files_total", "Files read from the origin.", m.FilesFromOrigin.Load},
+		{"origin_listings_total", "Directories listed at the origin.", m.OriginListings.Load},
 		{"flushed_files_total", "Files flushed to their disk before they were published.", m.FilesFlushed.Load},
 		{"read_ahead_files_total", "Files fetched before a program opened them.", m.FilesReadAhead.Load},
 		{"handed_over_files_total", "Files that a program waited for.", m.FilesHandedOver.Load},

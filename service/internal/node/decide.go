@@ -189,6 +189,9 @@ func (c *Caller) decidePublished(ctx context.Context, t target, q query, here *s
 	}
 	// A fetch needs no confirming: the owner serves only its newest version.
 	fetches := !have && q.need != needEntry && q.need != needVersion && e.Kind != mirror.Link
+	if fetches && q.need == needSource && t.Partial(idOf(&e)) != nil {
+		fetches, f.partial = false, true
+	}
 	trusted := q.refreshed || have && (c.Immutable || q.leased || c.node.store.HasLease(e.Name, e.Version))
 	// Bytes that are to be read later must still be with their owner.
 	later := !have && q.need == needVersion && e.Kind == mirror.File && e.Flags&mirror.FromOrigin == 0

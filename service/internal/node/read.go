@@ -95,7 +95,10 @@ func (c *Caller) readOnce(ctx context.Context, t target, q query, r Range) error
 // are kept, and so are those of the origin. Any other moves only its range.
 func (c *Caller) readMissing(ctx context.Context, t target, f found, r Range) (err error) {
 	e := f.entry
-	p := t.Partial(idOf(&e))
+	var p *store.Partial
+	if f.partial {
+		p = t.Partial(idOf(&e))
+	}
 	switch {
 	case r.Length == 0 || r.Offset >= e.Size || r.Lend == nil && e.Version != 0:
 	case e.Size > checksum.Block:
@@ -129,11 +132,11 @@ func (c *Caller) readRemote(ctx context.Context, t target, e mirror.Entry, p *st
 	ranges := c.fetch.Ranges(e)
 	return r.deliver(e.Size, func(piece []byte, offset int64) error {
 		err := store.ErrNotKept
-		if len(piece) == 0 && e.Version == 0 {
+		if len(piece) == 0 && (e.Version == 0 || p != nil) {
 			return nil
-		} else if p != nil && len(piece) > 0 && e.Version == 0 {
+		} else if p != nil && e.Version == 0 {
 			err = c.readPiece(ctx, p, piece, offset)
-		} else if p != nil && len(piece) > 0 {
+		} else if p != nil {
 			err = p.ReadAt(piece, offset, true)
 		}
 		if !errors.Is(err, store.ErrNotKept) {

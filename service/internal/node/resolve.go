@@ -58,6 +58,8 @@ type found struct {
 	published bool
 	absent    bool
 	remote    bool
+	// partial says that a remote version has been confirmed as the newest, so that its partial copy may be read.
+	partial bool
 	// linked says that a link has been put on the path.
 	linked bool
 	// fetched says that the call has just done that, and awaited that it had to wait.

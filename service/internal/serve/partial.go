@@ -27,9 +27,9 @@ func (s *Server) partial(p *store.Partial, req *peer.Request, reply *dtl.Reply) 
 	switch {
 	case req.Op == peer.Sums && p.List.Size > 0:
 		return sendSums(req, reply, p.List)
-	case req.Op == peer.Sums, req.Offset >= p.Entry.Size, req.Op != peer.Range && req.Flags&peer.OneBlock == 0:
+	case req.Op == peer.Sums, req.Offset > p.Entry.Size, req.Op != peer.Range && req.Flags&peer.OneBlock == 0:
 		return missing
-	case req.Op == peer.Check && p.Has(index):
+	case req.Op == peer.Check && p.Covers(req.Offset, 1):
 		return ok
 	case req.Op == peer.Check:
 		return missing

@@ -108,13 +108,6 @@ func (p *Partial) isHole(index int64) bool {
 // has needs mu.
 func (p *Partial) has(index int64) bool { return p.blocks[index] != nil || p.isHole(index) }
 
-// Has reports whether a block is here.
-func (p *Partial) Has(index int64) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.has(index)
-}
-
 // Covers reports whether all blocks of a range are here.
 func (p *Partial) Covers(offset, length int64) bool {
 	p.mu.Lock()
