@@ -194,19 +194,6 @@ with pydyad.Group(nodes=2, posix=True) as group:
 print(os.path.ismount("m0"))`).In(t.TempDir()).With("PYTHONPATH="+harness.Path(t, "python")), "text\nFalse\nFalse")
 }
 
-func TestPythonMounts(t *testing.T) {
-	harness.NeedFUSE(t)
-	expect(t, harness.Command(t, harness.NeedPython(t), "-c", `import os, pydyad
-with pydyad.Group(nodes=2, posix=True) as group:
-    pydyad.mount("m{node}", node=group.nodes[0])
-    with open("m0/f", "w") as f: f.write("text")
-    with open("m1/f") as f: print(f.read())
-    pydyad.unmount("m{node}", node=group.nodes[1])
-    print(os.path.ismount("m0"))
-    pydyad.mount("m{node}", node=group.nodes[0])
-print(os.path.ismount("m0"))`).In(t.TempDir()).With("PYTHONPATH="+harness.Path(t, "python")), "text\nFalse\nFalse")
-}
-
 func TestCommandsTakePathsInAMount(t *testing.T) {
 	a, b := pair(t)
 	shell(a, "mkdir d; echo text > d/f").OK()

@@ -56,19 +56,6 @@ def unmount(point: _native.AnyPath | None = None, *, node: Node | None = None) -
     _run(["mount", "-u", "--", *([] if point is None else [os.fsdecode(point)])], node.environ if node else None)
 
 
-def mount(point: _native.AnyPath, *, node: Node | None = None) -> None:
-    """Show the group's directory through FUSE on every node, as `dyad mount` does.
-
-    {node} in the path stands for each node's name. The group is this process's, or that of node.
-    """
-    _run(["mount", "--", os.fsdecode(point)], node.environ if node else None)
-
-
-def unmount(point: _native.AnyPath | None = None, *, node: Node | None = None) -> None:
-    """Undo mount; without a path, for every mount."""
-    _run(["mount", "-u", "--", *([] if point is None else [os.fsdecode(point)])], node.environ if node else None)
-
-
 def _service_runs() -> bool:
     try:
         _run(["status"], None)
