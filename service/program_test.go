@@ -35,6 +35,8 @@ type program struct {
 	reading map[string]*os.File
 	// notices are the lines that it was to print.
 	notices string
+	// looked is the version that it last looked at, and epoch that of its last lease.
+	looked, epoch uint64
 
 	mu   sync.Mutex
 	conn *net.UnixConn
@@ -92,8 +94,8 @@ type reply struct {
 	data    []byte
 	notices string
 	// placeholder describes the descriptor that came with it.
-	placeholder unix.Stat_t
-	stream      *os.File
+	placeholder  unix.Stat_t
+	stream, lent *os.File
 }
 
 // connect returns the connection to the node's present service.
@@ -167,6 +169,8 @@ func (r *reply) readFrame(conn *net.UnixConn) error {
 		fds, _ := unix.ParseUnixRights(&messages[0])
 		if err = errors.Join(unix.Fstat(fds[0], &r.placeholder), unix.SetNonblock(fds[0], true)); r.placeholder.Mode&unix.S_IFMT == unix.S_IFSOCK {
 			r.stream = os.NewFile(uintptr(fds[0]), "stream")
+		} else if local.Outcome(binary.LittleEndian.Uint16(header[6:]))&local.Lent != 0 {
+			r.lent = os.NewFile(uintptr(fds[0]), "loan")
 		} else {
 			unix.Close(fds[0])
 		}

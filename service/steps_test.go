@@ -93,7 +93,7 @@ func (s *script) programCall(p *program, verb string, args []string) (string, er
 	case "connects":
 		return done, nil
 	}
-	return s.programGrowth(p, verb, path, args)
+	return s.programMount(p, verb, path, args)
 }
 
 func (s *script) programChange(p *program, verb, path string, args []string) (err error) {
@@ -234,7 +234,7 @@ func (s *script) nodeStep(n *rigNode, verb string, args []string) (string, error
 func (n *rigNode) counter(what string) *atomic.Int64 {
 	m := n.service.counts
 	return map[string]*atomic.Int64{"published": &m.FilesPublished, "fetched": &m.FilesFetched, "bytes": &m.Fetch.Bytes,
-		"served": &m.BytesServed, "loaded": &m.FilesFromOrigin, "flushed": &m.FilesFlushed, "ahead": &m.FilesReadAhead, "hits": &m.Hits,
+		"served": &m.BytesServed, "loaded": &m.FilesFromOrigin, "from-origin": &m.BytesFromOrigin, "flushed": &m.FilesFlushed, "ahead": &m.FilesReadAhead, "hits": &m.Hits,
 		"evictions": &m.Evictions, "damaged": &m.Fetch.ChecksumFailures, "appends": &m.Catalog.Appends,
 		"summed": &m.BytesSummed, "early": &m.BytesEarly, "unread": &m.BytesUnread, "requests": &n.requests}[what]
 }

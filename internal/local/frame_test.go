@@ -93,7 +93,7 @@ func TestVersion1Payloads(t *testing.T) {
 
 // Whatever is accepted encodes to the same bytes again.
 func FuzzFrames(f *testing.F) {
-	for _, seed := range [][]byte{version1Request, version1Reply, make([]byte, 32), []byte("\x04d\x00\x08f\x00")} {
+	for _, seed := range [][]byte{version1Request, version1Reply, make([]byte, 32), make([]byte, sightSize), make([]byte, loanSize), []byte("\x04d\x00\x08f\x00")} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {
@@ -106,6 +106,10 @@ func FuzzFrames(f *testing.F) {
 		same("location", location.Append(nil), b, err)
 		progress, err := ParseProgress(b)
 		same("progress", progress.Append(nil), b, err)
+		sight, err := ParseSight(b)
+		same("sight", sight.Append(nil), b, err)
+		loan, err := ParseLoan(b)
+		same("loan", loan.Append(nil), b, err)
 		var listing []byte
 		err = EachListed(b, func(kind byte, name string) { listing = append(append(append(listing, kind), name...), 0) })
 		same("listing", listing, b, err)

@@ -154,7 +154,8 @@ func (x *execution) probe() draft.Event {
 		event.File.Type = draft.Link
 	case failure.IsAbsent(err):
 		event.File.Type = draft.Absent
-	case errors.Is(err, unix.ENXIO):
+	case err != nil && describe(x.l.File).Type == draft.Special:
+		// A socket cannot be opened, and a FIFO's mode may forbid it.
 		event.File.Type = draft.Special
 	case err != nil:
 		event.File, event.Err, event.Transient = describe(x.l.File), failure.Disk("read it to publish it", err), failure.IsShortage(err)
