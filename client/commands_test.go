@@ -189,3 +189,21 @@ func TestWhenDialStartsAService(t *testing.T) {
 		want(t, err, c.err)
 	}
 }
+
+func TestMountAndUnmount(t *testing.T) {
+	harness.NeedFUSE(t)
+	g, producer, consumer := startPair(t)
+	publish(t, producer, "f", []byte("hello"))
+	check(t, consumer.Mount(t.Context(), g.Dir+"/m{node}"))
+	point := g.Dir + "/m" + g.Nodes[1].Name
+	if data, err := os.ReadFile(point + "/f"); string(data) != "hello" {
+		t.Errorf("read %q, %v", data, err)
+	}
+	err := consumer.Mount(t.Context(), g.Dir+"/m{node}")
+	if failed, _ := errors.AsType[client.MountError](err); len(failed) != 2 || !strings.Contains(err.Error(), "already mounted") {
+		t.Errorf("a second mount gave %v", err)
+	}
+	check(t, producer.Unmount(t.Context(), ""))
+	_, err = os.Stat(point + "/f")
+	want(t, err, fs.ErrNotExist)
+}

@@ -128,3 +128,13 @@ func NeedPython(t testing.TB, modules ...string) string {
 	t.Skipf("no Python with %v is installed", modules)
 	return ""
 }
+
+// NeedEnvironment returns the directory of a conda environment that has SciPy.
+func NeedEnvironment(t testing.TB) string {
+	t.Helper()
+	dir := os.Getenv("DYAD_TEST_ENVIRONMENT")
+	if dir == "" {
+		t.Skip("DYAD_TEST_ENVIRONMENT names no conda environment with SciPy")
+	}
+	return dir
+}

@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"testing"
+	"time"
 
 	"dyad/test/harness"
 )
@@ -83,4 +85,21 @@ func TestWhatIsWrittenShadowsTheOrigin(t *testing.T) {
 	}
 	a.Preloaded("sh", "-c", `echo text > "$0/bin"`, a.Producer).Fails("Is a directory")
 	expect(t, harness.Command(t, "stat", "-c%s", origin+"/data/deep/f0"), "100")
+}
+
+func TestTheEnvironmentExample(t *testing.T) {
+	harness.NeedFUSE(t)
+	environment := harness.NeedEnvironment(t)
+	harness.EachCatalog(t, func(t *testing.T, catalog harness.Catalog) {
+		harness.NeedCatalog(t, catalog)
+		// After timeout's SIGTERM the example stops its nodes, which the harness's SIGKILL would leave.
+		args := []string{"timeout", "2m", harness.Source(t, "examples/environment/run.sh")}
+		if catalog == harness.Flux {
+			args = append(args, "--flux")
+		}
+		got := harness.Command(t, append(args, environment, harness.Path(t))...).Within(3 * time.Minute).OK()
+		if solved := regexp.MustCompile(`x = \[2.0, 3.0\], by the Python in /.*/env/\d`).FindAllString(got, -1); len(solved) != 4 {
+			t.Errorf("%d of 4 nodes have solved it:\n%s", len(solved), got)
+		}
+	})
 }

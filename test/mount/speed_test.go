@@ -2,7 +2,6 @@ package mount
 
 import (
 	"math/rand/v2"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -70,21 +69,12 @@ func BenchmarkAWholeFile(b *testing.B) {
 	})
 }
 
-// environment returns a conda environment that has SciPy.
-func environment(b *testing.B) string {
-	dir := os.Getenv("DYAD_TEST_ENVIRONMENT")
-	if dir == "" {
-		b.Skip("DYAD_TEST_ENVIRONMENT names no Python environment with SciPy")
-	}
-	return dir
-}
-
 func imports(n *harness.Node, dir string) *harness.Cmd {
 	return n.Command(dir+"/bin/python", "-B", "-c", "import scipy.linalg; print(scipy.linalg.__file__)")
 }
 
 func BenchmarkAnImport(b *testing.B) {
-	local := environment(b)
+	local := harness.NeedEnvironment(b)
 	eachCatalog(b, harness.Options{Flags: []string{"--origin", local}}, func(b *testing.B, g *harness.Group) {
 		first, second := g.Nodes[0], g.Nodes[1]
 		imports(first, first.MountPoint()).OK()
@@ -102,7 +92,7 @@ func BenchmarkAnImport(b *testing.B) {
 }
 
 func BenchmarkSixteenImports(b *testing.B) {
-	eachCatalog(b, harness.Options{Nodes: 16, Flags: []string{"--origin", environment(b)}}, func(b *testing.B, g *harness.Group) {
+	eachCatalog(b, harness.Options{Nodes: 16, Flags: []string{"--origin", harness.NeedEnvironment(b)}}, func(b *testing.B, g *harness.Group) {
 		var programs []*harness.Process
 		for _, n := range g.Nodes {
 			programs = append(programs, imports(n, n.MountPoint()).Start())
