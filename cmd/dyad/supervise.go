@@ -11,7 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"dyad/internal/mount"
 	"dyad/internal/proc"
+	"dyad/internal/settings"
 )
 
 var forwarded = []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGXCPU}
@@ -62,6 +64,9 @@ func (n *node) supervise(args []string, seals bool, orphanEnded func(int, syscal
 		return 0, proc.Exited(int(cannotRun(args[0], err))).Status
 	}
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+	if markers := settings.Runs(os.Getenv(runVariable)); len(n.mounts) > 0 && len(markers) > 0 && n.env["DYAD_TASK_IN"]+n.env["DYAD_STREAM"] != "" {
+		defer mount.AnswerIntents(markers[0])()
+	}
 	pid, status = supervise(path, args, n.releaseManagedFiles, orphanEnded)
 	if seals && status == 0 {
 		awaitOrphans(orphanEnded)

@@ -11,7 +11,6 @@ package mount
 import (
 	"errors"
 	"os"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -19,7 +18,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dyad/internal/local"
-	"dyad/internal/proc"
 )
 
 // maxTries bounds the repeats of a step whose name keeps changing.
@@ -175,10 +173,10 @@ func (c call) lookup(dir *inode, name string, out *fuse.EntryOut) error {
 		if s, err = c.look(path, 0); err != nil || s.seen != local.SeenAwaited && s.seen != local.SeenExpected {
 			return err
 		}
-		switch intent := intentOf(c.thread); {
-		case intent == neverWaits:
+		switch c.intent(path) {
+		case neverWaits:
 			s, err = c.look(path, local.NoWait)
-		case intent == opensNoLink:
+		case opensNoLink:
 			s.description = describeFuture(futureFile)
 		}
 		return err
@@ -208,38 +206,6 @@ func (fs *fileSystem) recall(dir *inode, name string) (s sighting, ok bool) {
 	}
 	return s, ok
 }
-
-type intent uint8
-
-const (
-	mayWait intent = iota
-	neverWaits
-	opensNoLink
-)
-
-// intentOf tells the calls that never wait, and would be misled by an inode, where the kernel says what the call is.
-func intentOf(thread int) intent {
-	number, args, known := proc.Syscall(thread)
-	flags := uint64(0)
-	switch {
-	case !known:
-	case slices.Contains(changingCalls, number):
-		return neverWaits
-	case number == unix.SYS_OPENAT:
-		flags = args[2]
-	case number == openCall:
-		flags = args[1]
-	}
-	if flags&(unix.O_TRUNC|unix.O_EXCL|unix.O_DIRECTORY|unix.O_PATH) != 0 {
-		return neverWaits
-	} else if flags&unix.O_NOFOLLOW != 0 {
-		return opensNoLink
-	}
-	return mayWait
-}
-
-var changingCalls = append([]int{unix.SYS_MKDIRAT, unix.SYS_MKNODAT, unix.SYS_SYMLINKAT, unix.SYS_LINKAT, unix.SYS_RENAMEAT2,
-	unix.SYS_UNLINKAT, unix.SYS_FCHMODAT, unix.SYS_BIND}, olderChangingCalls...)
 
 // Forget has no answer.
 func (fs *fileSystem) Forget(id, lookups uint64) { fs.inodes.forget(id, lookups) }

@@ -39,6 +39,8 @@ type program struct {
 	// refusal is why it may not use the mount.
 	refusal error
 	users   atomic.Int64
+	// warned says that it has been told that its calls are hidden.
+	warned atomic.Bool
 }
 
 // thread is a thread that has made requests.
@@ -224,15 +226,7 @@ func (p *program) standardError() *os.File {
 
 // failRuns has each `dyad run` above the program exit 1, for a failure that the program may not have seen.
 func (p *program) failRuns(path string) {
-	for _, marker := range settings.Runs(p.env["DYAD_RUN"]) {
-		// The program has chosen that path, so only the service's own directory will do.
-		if _, inside := settings.Below(p.fs.StateDir, realPath(marker)); inside {
-			_ = os.WriteFile(marker, []byte(moveBelow(path, p.fs.Dir, p.fs.Point)), 0o600)
-		}
+	for _, marker := range p.runs() {
+		_ = os.WriteFile(marker, []byte(moveBelow(path, p.fs.Dir, p.fs.Point)), 0o600)
 	}
-}
-
-func realPath(path string) string {
-	resolved, _ := settings.RealPath(path)
-	return resolved
 }

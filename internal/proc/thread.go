@@ -115,20 +115,22 @@ func (w Watch) Image() (Image, bool) {
 func (w Watch) Close() { w.stat.Close() }
 
 // readUnlessExecing returns nothing for a file that cannot be read in time.
-func readUnlessExecing(id int, file string) []byte {
+func readUnlessExecing(id int, file string) (_ []byte, denied bool) {
+	var err error
 	read := make(chan []byte, 1)
 	go func() {
-		text, _ := os.ReadFile(procPath(id, file))
+		var text []byte
+		text, err = os.ReadFile(procPath(id, file))
 		read <- text
 	}()
 	for {
 		select {
 		case text := <-read:
-			return text
+			return text, os.IsPermission(err)
 		case <-time.After(execPatience):
 			// A machine that is merely busy must not cost a program its settings.
 			if execLocksProc() {
-				return nil
+				return nil, false
 			}
 		}
 	}
@@ -150,25 +152,26 @@ func Environ(id int) []string {
 			id = parent
 		}
 	}
-	return strings.Split(string(readUnlessExecing(id, "environ")), "\x00")
+	text, _ := readUnlessExecing(id, "environ")
+	return strings.Split(string(text), "\x00")
 }
 
-// Syscall returns the number and arguments of the call that a thread waits in. Only a
-// process that may trace it is told, which under Yama is none but its ancestors.
-func Syscall(id int) (call int, args [6]uint64, known bool) {
+// Syscall returns the system call that a thread is blocked in, or -1. Under Yama it is hidden from all but its ancestors.
+func Syscall(id int) (call int, args [6]uint64, hidden bool) {
 	for range 100 {
-		fields := strings.Fields(string(readUnlessExecing(id, "syscall")))
+		text, denied := readUnlessExecing(id, "syscall")
+		fields := strings.Fields(string(text))
 		if len(fields) == 1 {
 			// It has made its request, and has yet to go to sleep.
 			time.Sleep(100 * time.Microsecond)
 			continue
 		} else if len(fields) <= len(args) {
-			break
+			return -1, args, denied
 		}
 		for i := range args {
 			args[i], _ = strconv.ParseUint(fields[1+i], 0, 64)
 		}
-		return number(fields[0]), args, true
+		return number(fields[0]), args, false
 	}
-	return 0, args, false
+	return -1, args, false
 }

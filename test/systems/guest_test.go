@@ -63,6 +63,15 @@ func TestLinux61(t *testing.T) {
 	inGuest(t, filepath.Dir(writer), "bash", script(t, "old-kernel.sh"), writer, "/busybox")
 }
 
+func TestLinux61MountsUnderYama(t *testing.T) {
+	t.Parallel()
+	harness.NeedProgram(t, "fusermount3")
+	// The source may be closed to other users.
+	const asNobody = `echo 1 > /proc/sys/kernel/yama/ptrace_scope; chmod 666 /dev/fuse; cd /var/tmp; cp -R "$0" scripts; cp -R "$1"/{bin,lib,libexec} .
+		chmod -R a+rX .; PATH=$PWD/bin:$PATH exec setpriv --reuid=65534 --regid=65534 --clear-groups bash $PWD/scripts/yama.sh`
+	inGuest(t, t.TempDir(), "bash", "-ec", asNobody, script(t, ""), harness.Path(t))
+}
+
 // Only cgroups make Slurm kill what a step leaves behind, as it does on clusters.
 func TestTheReadmesJobUnderSlurmWithCgroups(t *testing.T) {
 	harness.NeedHeavy(t)

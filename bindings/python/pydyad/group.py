@@ -53,7 +53,8 @@ def mount(point: _native.AnyPath, *, node: Node | None = None) -> None:
 
 def unmount(point: _native.AnyPath | None = None, *, node: Node | None = None) -> None:
     """Undo mount; without a path, for every mount."""
-    _run(["mount", "-u", "--", *([] if point is None else [os.fsdecode(point)])], node.environ if node else None)
+    points = [] if point is None else [os.fsdecode(point)]
+    _run(["mount", "-u", "--", *points], node.environ if node else None)
 
 
 def _service_runs() -> bool:
