@@ -12,6 +12,9 @@ import (
 	"dyad/internal/request"
 )
 
+// ErrUnread means that no node has read a block at the origin.
+var ErrUnread = errors.New("no node has read the block")
+
 func statusOf(err error) peer.Status {
 	refusal, _ := errors.AsType[peer.Refusal](err)
 	return refusal.Status
@@ -45,19 +48,26 @@ func (c *Consumer) Block(ctx context.Context, e mirror.Entry, b checksum.BlockSu
 	})
 }
 
-// OriginBlock fills p with a block of a file at the origin, if another node has
-// read that, and reports whether it has. key names the block in the register.
-func (c *Consumer) OriginBlock(ctx context.Context, e mirror.Entry, key uint64, offset int64, p []byte, progress *request.Progress) bool {
-	source := c.Join(ctx, key)
-	if source == "" {
-		return false
+// OriginBlock fills p with a block of a file at the origin, if another node has read that. key names
+// the block in the register. Otherwise it returns ErrLost, and the caller is to read it there, or
+// with following ErrUnread, if no node has asked for it and none will expect it of this one.
+func (c *Consumer) OriginBlock(ctx context.Context, e mirror.Entry, key uint64, offset int64, p []byte, following bool, progress *request.Progress) error {
+	var flags peer.Flags
+	if following {
+		flags = peer.Following
+	}
+	source, entered := c.join(ctx, key, flags)
+	if following && !entered {
+		return ErrUnread
+	} else if source == "" {
+		return ErrLost
 	}
 	req := c.Request(ctx, peer.Get, e)
 	req.Flags, req.Offset, req.Length = peer.OneBlock, offset, int64(len(p))
 	body, err := c.Shared(ctx, source, req, c.Modes, progress)
 	if err != nil || len(body) != len(p) {
-		return false
+		return ErrLost
 	}
 	c.count(source, int64(copy(p, body)))
-	return true
+	return nil
 }

@@ -67,16 +67,21 @@ func (r *registrar) isSilent(node string) bool {
 // Join enters this node in the register under a key, and returns the node to get
 // the thing from, or nothing if this one is to read it from the origin.
 func (f *Fetcher) Join(ctx context.Context, key uint64) (source string) {
+	source, _ = f.join(ctx, key, 0)
+	return source
+}
+
+func (f *Fetcher) join(ctx context.Context, key uint64, flags peer.Flags) (source string, entered bool) {
 	asking, cancel := context.WithTimeout(ctx, StallTime)
 	defer cancel()
 	node := f.registrar.choose(asking, f.Router)
-	answer, err := f.Router.Control(asking, node, &peer.Request{Op: peer.Join, Version: key, ID: request.ID(ctx)})
+	answer, err := f.Router.Control(asking, node, &peer.Request{Op: peer.Join, Flags: flags, Version: key, ID: request.ID(ctx)})
 	if err != nil && ctx.Err() == nil {
 		f.registrar.passOver(node)
 	} else if err == nil && answer.Status == peer.Redirect && !f.registrar.isSilent(string(answer.Text)) {
-		return string(answer.Text)
+		return string(answer.Text), true
 	}
-	return ""
+	return "", err == nil && answer.Status != peer.Missing
 }
 
 // Shared returns the checked body of the answer of a node that Join has named,

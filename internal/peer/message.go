@@ -101,6 +101,8 @@ const (
 	OneBlock
 	// Unmount qualifies Mount.
 	Unmount = SetsTime
+	// Following keeps a Join from making the caller the first, which is then told Missing.
+	Following = AsOwner
 	// EndLeases qualifies CatchUp.
 	EndLeases Flags = 1 << 7
 )

@@ -65,6 +65,8 @@ func BenchmarkAWholeFile(b *testing.B) {
 			n.Dyad("mount", "-u").OK()
 			n.Dyad("clean", "--copies").OK()
 			g.MountAll()
+			// As in `dyad bench`: a virtual machine is slow to fill memory that it has not used lately.
+			n.Command("sh", "-c", `dd if=/dev/zero of="$0" bs=1M count=2048; rm "$0"`, g.Dir+"/scratch").OK()
 		}, n.Command(append(read, "if="+n.MountPoint()+"/big")...), n.Preloaded(append(read, "if="+n.Consumer+"/big")...)), "preload")
 	})
 }

@@ -60,7 +60,7 @@ func (c *Caller) sourceOf(p *store.Partial) mirror.Entry {
 	return p.Entry
 }
 
-func (c *Caller) obtain(ctx context.Context, p *store.Partial, index int64) error {
+func (c *Caller) obtain(ctx context.Context, p *store.Partial, index int64, ahead bool) error {
 	return p.Obtain(ctx, index, c.Capacity, func(buffer []byte) (err error) {
 		e, offset := c.sourceOf(p), index*checksum.Block
 		switch {
@@ -71,7 +71,7 @@ func (c *Caller) obtain(ctx context.Context, p *store.Partial, index int64) erro
 			err = c.fetch.Ranges(e).ReadAt(ctx, buffer, offset)
 		}
 		if e.Version == 0 || errors.Is(err, fetch.ErrLost) {
-			return c.originBlock(ctx, p, offset, buffer)
+			return c.originBlock(ctx, p, offset, buffer, ahead)
 		}
 		return err
 	})
@@ -86,7 +86,7 @@ func (c *Caller) planAhead(ctx context.Context, p *store.Partial, index int64) {
 		c.inAdvance(ctx, func(ctx context.Context, worker *Caller) {
 			worker.fetch.Prefix = true
 			for next, more := p.NextAhead(false); more; request.Advance(ctx) {
-				next, more = p.NextAhead(worker.obtain(ctx, p, next) != nil)
+				next, more = p.NextAhead(worker.obtain(ctx, p, next, true) != nil)
 			}
 		})
 	}
@@ -96,7 +96,7 @@ func (c *Caller) planAhead(ctx context.Context, p *store.Partial, index int64) {
 func (c *Caller) readPiece(ctx context.Context, p *store.Partial, buffer []byte, offset int64) error {
 	for len(buffer) > 0 {
 		part := buffer[:min(int64(len(buffer)), checksum.Block-offset%checksum.Block)]
-		if err := c.obtain(ctx, p, offset/checksum.Block); err != nil {
+		if err := c.obtain(ctx, p, offset/checksum.Block, false); err != nil {
 			return err
 		} else if err := p.ReadAt(part, offset, true); err != nil {
 			return err
@@ -110,7 +110,7 @@ func (c *Caller) readPiece(ctx context.Context, p *store.Partial, buffer []byte,
 func (c *Caller) lendBlock(ctx context.Context, t target, p *store.Partial, r Range) error {
 	index := r.Offset / checksum.Block
 	c.planAhead(ctx, p, index)
-	if err := c.obtain(ctx, p, index); err != nil {
+	if err := c.obtain(ctx, p, index, false); err != nil {
 		return err
 	}
 	fd, length, err := p.Lend(index)

@@ -11,6 +11,7 @@ import (
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sys/unix"
 
+	"dyad/client/fetch"
 	"dyad/internal/checksum"
 	"dyad/internal/disk"
 	"dyad/internal/failure"
@@ -83,13 +84,15 @@ func (c *Caller) decideOriginLink(ctx context.Context, t target, link store.File
 }
 
 // originBlock fills buffer with a block of a file that is not published, which the group reads there once.
-func (c *Caller) originBlock(ctx context.Context, p *store.Partial, offset int64, buffer []byte) error {
+// A node that other nodes have served so far does not go there for a block that is only read ahead.
+func (c *Caller) originBlock(ctx context.Context, p *store.Partial, offset int64, buffer []byte, ahead bool) error {
 	named := p.Entry
 	named.Version = p.ID
 	key := checksum.BlockSum{Index: offset, Hash: xxh3.HashStringSeed(c.fetch.Namespace+"\x00"+c.originPath(p.Name), p.ID)}.Share()
-	if c.fetch.OriginBlock(ctx, named, key, offset, buffer, &p.Progress) {
-		return nil
+	if err := c.fetch.OriginBlock(ctx, named, key, offset, buffer, ahead && !p.AtOrigin.Load(), &p.Progress); !errors.Is(err, fetch.ErrLost) {
+		return err
 	}
+	p.AtOrigin.Store(true)
 	return c.readAtOrigin(p.Entry, buffer, offset)
 }
 

@@ -63,6 +63,11 @@ func newRegister() *register {
 	return &register{trees: recent.New[uint64](registerMemory, func(nodes []string) int { return keyCost + nodeCost*len(nodes) })}
 }
 
+func (r *register) has(key uint64) bool {
+	_, known := r.trees.Get(key)
+	return known
+}
+
 // join returns the node to get the thing from, or nothing for the root.
 func (r *register) join(key uint64, node string) (parent string) {
 	r.mu.Lock()

@@ -110,7 +110,9 @@ func (s *Server) dispatch(ctx context.Context, req *peer.Request, reply *dtl.Rep
 	case peer.Bundle:
 		return sent, s.bundle(ctx, req, reply)
 	case peer.Join:
-		if parent := s.register.join(req.Version, req.From); parent != "" {
+		if req.Flags&peer.Following != 0 && !s.register.has(req.Version) {
+			return missing, nil
+		} else if parent := s.register.join(req.Version, req.From); parent != "" {
 			return answer{peer.Redirect, parent}, nil
 		}
 	case peer.Listing:

@@ -15,6 +15,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sys/unix"
@@ -38,6 +39,8 @@ type Partial struct {
 	// List is empty if the version has no checksum.
 	List     checksum.List
 	Progress request.Progress
+	// AtOrigin says that this node has had to read a block of it there.
+	AtOrigin atomic.Bool
 	// linkable says that the file can be given a name.
 	linkable bool
 
