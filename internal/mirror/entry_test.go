@@ -59,7 +59,7 @@ func TestVersion1Batch(t *testing.T) {
 }
 
 func TestOtherVersionIsRefusedByName(t *testing.T) {
-	if got, err := decode(slices.Concat([]byte{4}, version1Batch[1:])); got != nil || err == nil || !strings.Contains(err.Error(), "format 4") {
+	if got, err := decode(slices.Concat([]byte{5}, version1Batch[1:])); got != nil || err == nil || !strings.Contains(err.Error(), "format 5") {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }

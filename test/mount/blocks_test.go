@@ -210,3 +210,16 @@ func TestAFullDiskFailsWritesAndNoReads(t *testing.T) {
 	shell(b, "head -c 8M /dev/urandom > own").Fails("No space left")
 	shell(b, `cmp later "$1/later" && cmp small "$1/small"`, a.Producer).OK()
 }
+
+// zstd, tar and install set a file's mode or time after its close, while a reader may have it open.
+func TestANewModeOrTimeFailsNoReader(t *testing.T) {
+	a, b := pair(t)
+	writer := python(t, a, `for i in range(150):
+    with open(f'f{i}', 'wb') as f: f.write(bytes([i]) * (1500000 if i % 10 == 0 else 100))
+    os.utime(f'f{i}', (i, i)); os.chmod(f'f{i}', 0o600); os.utime(f'f{i}'); time.sleep(0.002)`).Start()
+	expect(t, python(t, b, `for i in range(150):
+    while not os.path.exists(f'f{i}'): pass
+    with open(f'f{i}', 'rb') as f: assert f.read() == bytes([i]) * (1500000 if i % 10 == 0 else 100)
+print('same')`), "same")
+	writer.OK()
+}

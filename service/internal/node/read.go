@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -16,6 +17,7 @@ import (
 	"dyad/internal/mirror"
 	"dyad/internal/peer"
 	"dyad/internal/request"
+	"dyad/internal/retry"
 	"dyad/service/internal/store"
 )
 
@@ -33,6 +35,9 @@ type Range struct {
 	Lend func(*os.File, local.Loan)
 }
 
+// twinTime is how long a mount's read waits for a change that may turn out to be of the mode or time alone.
+const twinTime = 500 * time.Millisecond
+
 // Read delivers a range of one version, and moves no more than that.
 func (c *Caller) Read(ctx context.Context, path string, flags local.Flags, r Range) error {
 	t, err := c.mustManage(path)
@@ -49,6 +54,7 @@ func (c *Caller) Read(ctx context.Context, path string, flags local.Flags, r Ran
 			return err
 		}
 	}
+	began, pauses := time.Now(), retry.New(time.Millisecond, 20*time.Millisecond)
 	for q := (query{need: needSource, waits: t.waits(roleBoth, flags) && !pinned}); ; {
 		err := c.readOnce(ctx, t, q, r)
 		switch {
@@ -58,6 +64,7 @@ func (c *Caller) Read(ctx context.Context, path string, flags local.Flags, r Ran
 				return err
 			}
 			q.refreshed = true
+		case r.Lend != nil && errors.Is(err, unix.EBUSY) && time.Since(began) < twinTime && pauses.Pause(ctx) == nil:
 		case pinned && (errors.Is(err, failure.ErrAbsent) || errors.Is(err, unix.EBUSY)):
 			return failure.New(unix.ESTALE, "the version that was being read has been replaced: open it again")
 		case !errors.Is(err, failure.ErrOutdated):
@@ -74,7 +81,7 @@ func (c *Caller) readOnce(ctx context.Context, t target, q query, r Range) error
 		return err
 	}
 	e := f.entry
-	if r.Version != 0 && (!f.published && !f.remote || r.Version != f.version() && r.Version != idOf(&e)) {
+	if r.Version != 0 && !c.isVersion(&f, r.Version) {
 		return failure.ErrAbsent
 	} else if !f.remote {
 		return c.readLocal(ctx, t, &f, r)
@@ -89,6 +96,13 @@ func (c *Caller) readOnce(ctx context.Context, t target, q query, r Range) error
 		}
 		return c.waitIfChanging(t, e, err)
 	})
+}
+
+// isVersion reports whether what was found has a version's bytes.
+func (c *Caller) isVersion(f *found, version uint64) bool {
+	// A file of this node's own may be changed under its reader.
+	twin := (f.remote || f.Presence == store.Copied) && c.space.HasBytesOf(&f.entry, version)
+	return (f.published || f.remote) && (version == f.version() || version == idOf(&f.entry) || twin)
 }
 
 // readMissing is for a version of which there is no whole copy here. A mount's reads

@@ -26,6 +26,7 @@ func (o observer) Applied(c *mirror.Change) {
 	o.outlastTrees(c)
 	switch c.Kind {
 	case mirror.File, mirror.Link, mirror.Claim, mirror.Withdraw, mirror.Remove:
+		o.noteTwin(c)
 		o.nameChanged(c, c.Name)
 		for _, alias := range c.Aliases {
 			o.nameChanged(c, alias)

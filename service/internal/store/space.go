@@ -17,6 +17,7 @@ import (
 	"dyad/internal/mirror"
 	"dyad/internal/request"
 	"dyad/internal/retry"
+	"dyad/service/internal/recent"
 )
 
 // scannedDirs is how many directories of a namespace are searched one by one
@@ -51,6 +52,8 @@ type Space struct {
 	events      events
 	leases      logLeases
 	turns       turns
+	// twins holds the content of versions that one with the same bytes has replaced.
+	twins *recent.Cache[uint64, content]
 	// changes counts those of the entries in each directory, by a hash of its name.
 	changes [256]atomic.Uint32
 	// askedIn holds, by its version, the *Dir in which each request was made.
@@ -71,6 +74,7 @@ type Space struct {
 
 func newSpace(s *Store, namespace string) *Space {
 	sp := &Space{store: s, dirs: map[string]*Dir{}, index: map[string][]*Dir{}, transfers: map[string][]*Transfer{}}
+	sp.twins = recent.New[uint64](maxTwins, recent.One[content])
 	config := mirror.Config{Catalog: s.Catalog, Namespace: namespace, Node: s.Node, Observer: observer{sp}, Counters: &s.Metrics.Catalog, Log: s.Log}
 	if s.Posix {
 		config.HearingTime = trustTime + leaseTime
