@@ -34,10 +34,12 @@ func tryPrograms(t *testing.T, options harness.Options, ordinary map[string]stri
 		// The preload cannot reach these.
 		sets = append(sets, "mounted")
 	}
+	// To save time, the two groups with mixed doors share a case's two orders between them.
+	halved := len(options.Doors) == 2 && options.Doors[0] != options.Doors[1] && os.Getenv("DYAD_TEST_HEAVY") != "1"
 	for _, set := range sets {
 		paths, err := filepath.Glob(testdata(t, set, "*.sh"))
 		must(t, err)
-		for _, path := range paths {
+		for i, path := range paths {
 			name := strings.TrimSuffix(filepath.Base(path), ".sh")
 			t.Run(name, func(t *testing.T) {
 				if set == "heavy" {
@@ -47,12 +49,17 @@ func tryPrograms(t *testing.T, options harness.Options, ordinary map[string]stri
 				if ordinary[path] == "" {
 					ordinary[path] = s.inOneDirectory(t)
 				}
-				t.Run("producer first", func(t *testing.T) {
-					same(t, s.producerFirst(t, group.For(t), name+"-after"), ordinary[path])
-				})
-				t.Run("consumer first", func(t *testing.T) {
-					same(t, s.consumerFirst(t, group.For(t), name+"-first"), ordinary[path])
-				})
+				producerFirst := halved && (i%2 == 0) == (options.Doors[0] == harness.Mount)
+				if !halved || producerFirst {
+					t.Run("producer first", func(t *testing.T) {
+						same(t, s.producerFirst(t, group.For(t), name+"-after"), ordinary[path])
+					})
+				}
+				if !producerFirst {
+					t.Run("consumer first", func(t *testing.T) {
+						same(t, s.consumerFirst(t, group.For(t), name+"-first"), ordinary[path])
+					})
+				}
 			})
 		}
 	}
