@@ -27,7 +27,7 @@ func (n *Notifier) Arm(fd int, wake chan<- struct{}) (disarm func()) {
 	if n.events == nil && !n.start() {
 		return func() {}
 	}
-	watch, err := unix.InotifyAddWatch(n.fd, pathOf(fd), unix.IN_MODIFY|unix.IN_ONESHOT)
+	watch, err := unix.InotifyAddWatch(n.fd, PathOf(fd), unix.IN_MODIFY|unix.IN_ONESHOT)
 	if err != nil {
 		return func() {}
 	} else if n.waiting[watch] == nil {

@@ -65,7 +65,7 @@ func OpenToRead(path string) (int, Stamp, error) {
 
 // ReopenToRead returns a read-only descriptor of an open file, named or not.
 func ReopenToRead(fd int) (int, error) {
-	return unix.Open(pathOf(fd), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	return unix.Open(PathOf(fd), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 }
 
 // OpenDir opens a directory as the base of other calls, making it if asked.
@@ -146,7 +146,7 @@ func Chmod(path string, permissions uint16) error {
 		mode |= stamp.Mode & 0o7000
 	}
 	// Only through /proc can a file that may not be read be changed by its descriptor.
-	return unix.Chmod(pathOf(fd), mode)
+	return unix.Chmod(PathOf(fd), mode)
 }
 
 // SetMtime sets the time of a file's last change.
@@ -220,5 +220,5 @@ func MakeSticky(path string) error {
 	return unix.Fchmod(fd, stamp.Mode&0o7777|unix.S_ISVTX)
 }
 
-// pathOf names an open file, even one that has no name.
-func pathOf(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+// PathOf names an open file, even one that has no name.
+func PathOf(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }

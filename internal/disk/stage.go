@@ -76,7 +76,7 @@ func (s *Stage) link(base string) error {
 	err := unix.Linkat(s.FD, "", s.dir, base, unix.AT_EMPTY_PATH)
 	// Before Linux 6.10 that form needs a privilege.
 	if errors.Is(err, unix.ENOENT) {
-		err = unix.Linkat(unix.AT_FDCWD, pathOf(s.FD), s.dir, base, unix.AT_SYMLINK_FOLLOW)
+		err = unix.Linkat(unix.AT_FDCWD, PathOf(s.FD), s.dir, base, unix.AT_SYMLINK_FOLLOW)
 	}
 	return err
 }

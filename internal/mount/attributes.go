@@ -7,6 +7,8 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"dyad/internal/disk"
 )
 
 // SetAttr moves bytes only to truncate another node's file to a part of them.
@@ -68,7 +70,7 @@ func (c call) setAttributes(n *inode, in *fuse.SetAttrIn) (err error) {
 		} else if v.anchor() == nil {
 			return unnamed
 		}
-		return withFD(v.anchor(), func(fd int) error { return set(fdPath(fd), 0) })
+		return withFD(v.anchor(), func(fd int) error { return set(disk.PathOf(fd), 0) })
 	}
 	uid, _ := in.GetUID()
 	gid, _ := in.GetGID()

@@ -4,7 +4,6 @@ package mount
 
 import (
 	"os"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -12,6 +11,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"dyad/internal/disk"
 	"dyad/internal/local"
 	"dyad/internal/settings"
 )
@@ -160,8 +160,6 @@ func withFD(file *os.File, use func(fd int) error) (err error) {
 	}
 	return err
 }
-
-func fdPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 // find returns the inode that a name stands for now, if the kernel has it. It needs mu.
 func (x *inodes) find(parent *inode, name string, d *description) *inode {
@@ -315,7 +313,7 @@ func openFile(path string, flags int, mode uint32) (*os.File, error) {
 func pathOfFile(file *os.File) (path string) {
 	_ = withFD(file, func(fd int) (err error) {
 		var opened, named unix.Stat_t
-		if path, _ = os.Readlink(fdPath(fd)); strings.HasSuffix(path, " (deleted)") &&
+		if path, _ = os.Readlink(disk.PathOf(fd)); strings.HasSuffix(path, " (deleted)") &&
 			(unix.Fstat(fd, &opened) != nil || unix.Lstat(path, &named) != nil || opened.Ino != named.Ino) {
 			path = ""
 		}

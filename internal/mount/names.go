@@ -9,6 +9,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"dyad/internal/disk"
 	"dyad/internal/local"
 )
 
@@ -88,7 +89,7 @@ func (fs *fileSystem) Link(cancel <-chan struct{}, in *fuse.LinkIn, name string,
 		}
 		return c.Make(c.ctx, path, func(path string) error {
 			err := withFD(v.anchor(), func(fd int) error {
-				return unix.Linkat(unix.AT_FDCWD, fdPath(fd), unix.AT_FDCWD, path, unix.AT_SYMLINK_FOLLOW)
+				return unix.Linkat(unix.AT_FDCWD, disk.PathOf(fd), unix.AT_FDCWD, path, unix.AT_SYMLINK_FOLLOW)
 			})
 			if err == nil && v.writing != nil && v.writing.anyFile() != nil {
 				err = v.writing.inherit(c.program, path, 0)

@@ -13,6 +13,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"dyad/internal/disk"
 	"dyad/internal/local"
 )
 
@@ -200,7 +201,7 @@ func (x *inodes) pagesAreOf(n *inode, d *description) bool {
 func (c call) reopenNameless(n, v *inode, flags uint32) (h *handle, found description, err error) {
 	var file *os.File
 	if err = withFD(v.anchor(), func(fd int) (err error) {
-		file, err = os.OpenFile(fdPath(fd), int(flags&(unix.O_ACCMODE|unix.O_TRUNC)), 0)
+		file, err = os.OpenFile(disk.PathOf(fd), int(flags&(unix.O_ACCMODE|unix.O_TRUNC)), 0)
 		return err
 	}); err != nil {
 		return nil, found, err

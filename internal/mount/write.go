@@ -13,6 +13,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"dyad/internal/disk"
 	"dyad/internal/local"
 	"dyad/internal/proc"
 )
@@ -169,7 +170,7 @@ func (x *inodes) adopt(n *inode, found *description, file *os.File, opened uint6
 // reopenToRead returns nil for a file that may not be read.
 func reopenToRead(file *os.File) (reopened *os.File) {
 	_ = withFD(file, func(fd int) error {
-		if fd, err := unix.Open(fdPath(fd), unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil {
+		if fd, err := disk.ReopenToRead(fd); err == nil {
 			reopened = os.NewFile(uintptr(fd), file.Name())
 		}
 		return nil
