@@ -82,6 +82,8 @@ type earlyWriter struct {
 	sink  BlockSink
 	least int64
 	head  []byte
+	// part is how much of a block has come. It counts once it is whole, as in a download.
+	part int64
 }
 
 func (w *earlyWriter) Write(p []byte) (int, error) {
@@ -97,6 +99,11 @@ func (w *earlyWriter) Write(p []byte) (int, error) {
 			return 0, err
 		}
 	}
-	w.count(w.Node, int64(len(rest)))
-	return len(p), w.sink.Write(rest)
+	if err := w.sink.Write(rest); err != nil {
+		return 0, err
+	}
+	got := w.part + int64(len(rest))
+	w.part = got % checksum.Block
+	w.count(w.Node, got-w.part)
+	return len(p), nil
 }

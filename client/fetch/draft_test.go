@@ -45,3 +45,17 @@ func FuzzEarlyBody(f *testing.F) {
 		}
 	})
 }
+
+// The rest of a reply that is cut off comes again, and must not count twice.
+func TestEarlyBytesCountInWholeBlocks(t *testing.T) {
+	consumer := &Consumer{Fetcher: &Fetcher{Router: new(peer.Router), Counters: new(Counters)}}
+	w := earlyWriter{Draft: Draft{Consumer: consumer, Node: "writer"}, sink: new(recordingSink)}
+	for part := range slices.Chunk(make([]byte, EarlyHead+5*checksum.Block/2), 300_000) {
+		if _, err := w.Write(part); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if got := consumer.Counters.Bytes.Load(); got != 2*checksum.Block {
+		t.Errorf("two and a half blocks counted as %d bytes", got)
+	}
+}

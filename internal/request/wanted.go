@@ -21,9 +21,12 @@ func WhileWanted(parent context.Context, wanted func() bool, cause error) (ctx c
 	// Most work ends before the first question, and needs no goroutine.
 	timer := time.AfterFunc(AskEvery, func() {
 		defer close(done)
-		for last := time.Now(); time.Since(last) < Linger; {
+		// It counts answers, since the clock goes on while the process is paused.
+		for refusals := 0; ; {
 			if wanted() {
-				last = time.Now()
+				refusals = 0
+			} else if refusals++; refusals == int(Linger/AskEvery) {
+				break
 			}
 			select {
 			case <-ctx.Done():

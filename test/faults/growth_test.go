@@ -6,7 +6,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
+	"dyad/internal/request"
 	"dyad/test/harness"
 )
 
@@ -137,6 +139,23 @@ func TestTheDiskFillsWhileBytesTravelEarly(t *testing.T) {
 			t.Error("room is still taken")
 		}
 	})
+}
+
+func TestAPausedServiceKeepsTheBytesThatHaveCome(t *testing.T) {
+	t.Parallel()
+	g := harness.Start(t, harness.Options{Mode: "tcp"})
+	a, b := g.Nodes[0], g.Nodes[1]
+	reader, writer := b.Preloaded("sh", "-c", `wc -c < "$0"/f`, b.Consumer).Start(), startShell(t, a)
+	writer.run("exec 3> f; head -c 8M /dev/urandom >&3")
+	awaitCount(t, b, "bytes_early", 8*mib)
+	// By then the service is asking itself whether the bytes are still wanted.
+	time.Sleep(2 * request.AskEvery)
+	b.Freeze(request.Linger + request.AskEvery)
+	writer.run("exec 3>&-")
+	reader.Prints(fmt.Sprintln(8 * mib))
+	if fetched := b.Status().BytesFetched; fetched != 8*mib {
+		t.Errorf("it fetched %d bytes of %d", fetched, 8*mib)
+	}
 }
 
 func TestAFetchStopsWhenItsOnlyReaderIsKilled(t *testing.T) {

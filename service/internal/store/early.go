@@ -144,11 +144,11 @@ func (e *Early) Write(p []byte) error {
 		e.drop()
 		return err
 	}
-	if e.stream.At/checksum.Block > before/checksum.Block {
+	if blocks := e.stream.At/checksum.Block - before/checksum.Block; blocks > 0 {
+		e.Dir.store.Metrics.BytesEarly.Add(blocks * checksum.Block)
 		close(e.grown)
 		e.grown = make(chan struct{})
 	}
-	e.Dir.store.Metrics.BytesEarly.Add(int64(len(p)))
 	return nil
 }
 
