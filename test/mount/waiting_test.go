@@ -152,6 +152,15 @@ func TestAChangeShowsAtOnceHoweverOftenANameWasAskedFor(t *testing.T) {
 	})
 }
 
+// A linker sets its output's mode only after closing it.
+func TestAProgramRunsAsSoonAsAnotherNodeMakesItExecutable(t *testing.T) {
+	a, b := pair(t)
+	shell(a, "mkdir bin; cat /bin/echo > bin/program").OK()
+	shell(b, "for _ in {1..30}; do bin/program 2> /dev/null; done; bin/program").Fails("Permission denied")
+	shell(a, "chmod +x bin/program").OK()
+	expect(t, shell(b, "bin/program ran"), "ran")
+}
+
 func TestAQuietTreeCostsTheCatalogLittle(t *testing.T) {
 	a, b := pair(t)
 	shell(a, "mkdir -p top/sub; echo text > top/sub/f").OK()

@@ -1,4 +1,5 @@
 # needs: cc
+# publish: exit
 produce() {
     mkdir lib
     echo 'int answer(void) { return 42; }' | cc -xc -shared -fPIC -o lib/libanswer.so.1 -
