@@ -76,26 +76,27 @@ install: all
 	cd '$(DESTDIR)$(PREFIX)' && if [ ! -e lib64 ]; then ln -s lib lib64; elif [ ! lib64 -ef lib ]; then \
 		cd lib64 && ln -sf ../lib/libdyad*.so $(if $(filter flux,$(TAGS)),../lib/dyad.so) .; fi
 
-# Packages run two at a time, since their tests mostly wait. The transports' run
-# alone: they have deadlines of a second, and threads that starve a Flux broker.
-define test_all_packages
-	$(GO_TEST) $(1) -p 2 $$($(PACKAGES) | grep -v '^dyad/dtl')
+# Packages run two at a time, since their tests mostly wait, and the slow ones of
+# test/ go first. The transports' run alone: they have deadlines of a second, and
+# threads that starve a Flux broker. $(2) names top directories to leave out.
+define test_packages
+	$(GO_TEST) $(1) -p 2 $$($(PACKAGES) | grep -Ev '^dyad/(dtl$(if $(2),|$(2)))(/|$$)' | sort -r)
 	$(GO_TEST) $(1) -p 1 ./dtl/...
 endef
 
 test: all $(TESTS)
-	$(call test_all_packages,-skip '$(LONG_TESTS)')
+	$(call test_packages,-skip '$(LONG_TESTS)')
 
 test-long: all
-	$(call test_all_packages,-run '$(LONG_TESTS)')
+	$(call test_packages,-run '$(LONG_TESTS)')
 
 # test/ drives built programs, in which the race detector sees nothing. Of the
 # spinning variants, which cannot overlap, one for each library is enough, and
 # so is one of the slow runs of the catalog suite with a failing leader.
+RACE_SKIPS := TestSuite/(pull|tcp-push)-spin|TestContractWhileTheLeaderFails/(frozen|ucx|margo|flux_rpc)
 test-race: all
-	$(GO_TEST) -p 1 -race -short -skip 'TestSuite/(pull|tcp-push)-spin|TestContractWhileTheLeaderFails/(frozen|ucx|margo|flux_rpc)' \
-		$$($(PACKAGES) | grep -Ev '^dyad/(test|service|client)(/|$$)')
-	$(GO_TEST) -p 1 -race -short -coverpkg ./service/...,./client/... -coverprofile '$(COVERAGE)' ./service/... ./client/...
+	$(call test_packages,-race -short -skip '$(RACE_SKIPS)',test|service|client)
+	$(GO_TEST) -p 2 -race -short -coverpkg ./service/...,./client/... -coverprofile '$(COVERAGE)' ./service/... ./client/...
 	$(call check_coverage,service)
 	$(call check_coverage,client)
 
