@@ -21,8 +21,8 @@ const (
 	forGood = time.Hour
 	// blockSize makes programs that go by st_blksize write in pieces that are worth a request.
 	blockSize = 128 << 10
-	// dirNumbers sets the numbers of directories, which are those on the disk, apart from the others.
-	dirNumbers = 1 << 62
+	// diskNumbers sets the numbers of directories and this node's own files, which are those on the disk, apart from the others.
+	diskNumbers = 1 << 62
 )
 
 type kind uint8
@@ -56,10 +56,15 @@ type inode struct {
 	attr     fuse.Attr
 	// disk is the number of the file on this node's disk, if any.
 	disk uint64
+	// moved says that a request about it may be for a name that it has had before.
+	moved bool
 	// version is what the kernel's pages are of. With onDisk, stamp must be the same too.
 	version uint64
 	stamp   stamp
 
+	// forgotten is a directory's last child that the kernel has let go of. It does so at
+	// once with one that it finds in place of another, and then looks the name up again.
+	forgotten *inode
 	// shown is what a directory that is open has been described as.
 	shown *description
 
@@ -78,6 +83,8 @@ type description struct {
 	attr          fuse.Attr
 	disk, version uint64
 	text          string
+	// held says that the file is open, so that no other can get its number.
+	held bool
 }
 
 func (d *description) stamp() stamp {
@@ -132,7 +139,9 @@ func describeStat(st *unix.Stat_t) description {
 func describeFile(file *os.File) (description, error) {
 	var st unix.Stat_t
 	err := withFD(file, func(fd int) error { return unix.Fstat(fd, &st) })
-	return describeStat(&st), err
+	d := describeStat(&st)
+	d.held = true
+	return d, err
 }
 
 var ownUser = fuse.Owner{Uid: uint32(os.Getuid()), Gid: uint32(os.Getgid())}
@@ -161,49 +170,6 @@ func withFD(file *os.File, use func(fd int) error) (err error) {
 	return err
 }
 
-// find returns the inode that a name stands for now, if the kernel has it. It needs mu.
-func (x *inodes) find(parent *inode, name string, d *description) *inode {
-	same, named := x.byDisk[d.disk], parent.children[name]
-	switch {
-	// A copy that was opened for writing stays one file with its other descriptors.
-	case same != nil && same.attr.Mode&unix.S_IFMT == d.attr.Mode&unix.S_IFMT && (d.kind == onDisk || same.opens > 0):
-		return same
-	case named == nil || named.kind != d.kind:
-	case d.kind == version && named.version == d.version, d.kind == directory && named.disk == d.disk,
-		d.kind == originDir, d.kind == link && named.disk == d.disk && named.text == d.text:
-		return named
-	}
-	return nil
-}
-
-// enter returns the inode of a name, and counts one lookup of it.
-func (x *inodes) enter(parent *inode, name string, d *description) *inode {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	n := x.find(parent, name, d)
-	if n == nil {
-		x.last++
-		n = &inode{id: x.last, number: x.last, text: d.text, kind: d.kind, attr: d.attr}
-		if d.kind == directory || d.kind == originDir {
-			n.number = d.disk | dirNumbers
-		} else if old := parent.children[name]; old != nil && old.opens == 0 && old.kind <= version && d.kind <= version {
-			// Programs expect a file to keep its number when it is fetched, or gets another mode.
-			n.number = old.number
-			x.forgetDisk(old)
-		}
-		if x.byID[n.id] = n; d.kind == version {
-			n.version = d.version
-		} else if d.kind == onDisk {
-			x.byDisk[d.disk] = n
-		}
-	}
-	if n.lookups++; n.kind == d.kind {
-		n.attr, n.disk = d.attr, d.disk
-	}
-	x.place(n, parent, name)
-	return n
-}
-
 func (x *inodes) forgetDisk(n *inode) {
 	if x.byDisk[n.disk] == n {
 		delete(x.byDisk, n.disk)
@@ -212,6 +178,7 @@ func (x *inodes) forgetDisk(n *inode) {
 
 // place gives an inode a name, or with a nil parent none. It needs mu.
 func (x *inodes) place(n, parent *inode, name string) {
+	n.moved = n.moved || n.parent != nil && (n.parent != parent || n.name != name)
 	if n.parent != nil && n.parent.children[n.name] == n {
 		delete(n.parent.children, n.name)
 	}
@@ -269,6 +236,9 @@ func (x *inodes) forget(id, lookups uint64) {
 	x.forgetDisk(n)
 	if n.parent != nil && n.parent.children[n.name] == n {
 		delete(n.parent.children, n.name)
+		if n.kind == version {
+			n.parent.forgotten = n
+		}
 	}
 	if n.kind == directory && n.file != nil {
 		n.file.Close()
@@ -345,7 +315,7 @@ func (x *inodes) path(n *inode) (string, error) {
 	path += "/" + v.name
 	// Another directory or file may have come in its place.
 	var st unix.Stat_t
-	if (anchor != nil || v.kind == directory) && (unix.Lstat(path, &st) != nil || st.Ino != v.disk) {
+	if (anchor != nil || v.kind == directory || v.kind == onDisk && v.moved) && (unix.Lstat(path, &st) != nil || st.Ino != v.disk) {
 		return "", errStale
 	}
 	return path, nil

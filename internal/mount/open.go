@@ -163,7 +163,7 @@ func (c call) openToRead(dir *inode, name, path string) (*handle, description, e
 					s.file.Close()
 					continue
 				}
-				s.attr = opened.attr
+				s.attr, s.held = opened.attr, true
 			}
 		} else if err == nil && s.kind != version && s.kind != stream {
 			err = errStale

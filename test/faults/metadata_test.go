@@ -2,8 +2,6 @@ package faults
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -69,12 +67,7 @@ func TestPublishingLeavesTheAccessTime(t *testing.T) {
 
 // coarseDisk covers a directory with ext4, whose small inodes keep times in whole seconds.
 func coarseDisk(t *testing.T, dir string) {
-	harness.NeedLoopDevice(t)
-	image := filepath.Join(t.TempDir(), "image")
-	harness.Command(t, harness.NeedProgram(t, "/sbin/mkfs.ext4"), "-q", "-I", "128", image, "16M").OK()
-	harness.Command(t, "mount", "-o", "loop", image, dir).OK()
-	t.Cleanup(func() { _ = unix.Unmount(dir, unix.MNT_DETACH) })
-	must(t, os.Chmod(dir, 0o700))
+	harness.MountExt4(t, dir, "-I", "128")
 	var stat unix.Stat_t
 	must(t, unix.Stat(dir, &stat))
 	if stat.Ctim.Nsec != 0 {

@@ -2,6 +2,8 @@ package harness
 
 import (
 	"os"
+	"path/filepath"
+	"slices"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -42,6 +44,17 @@ func MountSmall(t testing.TB, dir, size string) {
 	NeedRoot(t)
 	must(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "mode=700,size="+size))
 	t.Cleanup(func() { _ = unix.Unmount(dir, unix.MNT_DETACH) })
+}
+
+// MountExt4 is MountSmall for an ext4 of 16 MiB, with options for mkfs.
+func MountExt4(t testing.TB, dir string, options ...string) {
+	t.Helper()
+	NeedLoopDevice(t)
+	image := filepath.Join(t.TempDir(), "image")
+	Command(t, slices.Concat([]string{NeedProgram(t, "/sbin/mkfs.ext4"), "-q"}, options, []string{image, "16M"})...).OK()
+	Command(t, "mount", "-o", "loop", image, dir).OK()
+	t.Cleanup(func() { _ = unix.Unmount(dir, unix.MNT_DETACH) })
+	must(t, os.Chmod(dir, 0o700))
 }
 
 // NeedLoopDevice skips the test unless it may mount the image of a file system.
