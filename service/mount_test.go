@@ -25,6 +25,10 @@ func (s *script) programMount(p *program, verb, path string, args []string) (str
 		same := sight.Epoch == p.epoch
 		p.epoch = sight.Epoch
 		return map[bool]string{true: "same", false: "new"}[same], err
+	case "borrows-again":
+		// Each read plans anew what a failed worker has dropped. The result is a count of the node's.
+		err := p.borrow(path, make([]byte, 1), int64(s.number(args[1]))*checksum.Block)
+		return fmt.Sprint(p.node.counter(args[2]).Load()), err
 	case "borrows":
 		// Each piece is compared with the content that the line names.
 		want, first := s.content(args[1]), s.number(args[2])
