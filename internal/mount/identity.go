@@ -75,9 +75,14 @@ func (x *inodes) isSameFile(n, parent *inode, name string, d *description) bool 
 			return open.disk == d.disk
 		}
 	}
-	var st unix.Stat_t
 	path, err := x.path(n)
-	return err == nil && unix.Lstat(path, &st) == nil && st.Ino == d.disk
+	return err == nil && hasNumber(path, d.disk)
+}
+
+// hasNumber reports whether what is at a path has a number on the disk.
+func hasNumber(path string, number uint64) bool {
+	var st unix.Stat_t
+	return unix.Lstat(path, &st) == nil && st.Ino == number
 }
 
 // findByName returns a directory's child if that is still what is described, or nil. It needs mu.

@@ -282,9 +282,9 @@ func openFile(path string, flags int, mode uint32) (*os.File, error) {
 // pathOfFile returns nothing for a file that has lost the name by which it was opened.
 func pathOfFile(file *os.File) (path string) {
 	_ = withFD(file, func(fd int) (err error) {
-		var opened, named unix.Stat_t
+		var opened unix.Stat_t
 		if path, _ = os.Readlink(disk.PathOf(fd)); strings.HasSuffix(path, " (deleted)") &&
-			(unix.Fstat(fd, &opened) != nil || unix.Lstat(path, &named) != nil || opened.Ino != named.Ino) {
+			(unix.Fstat(fd, &opened) != nil || !hasNumber(path, opened.Ino)) {
 			path = ""
 		}
 		return nil
@@ -314,8 +314,7 @@ func (x *inodes) path(n *inode) (string, error) {
 	}
 	path += "/" + v.name
 	// Another directory or file may have come in its place.
-	var st unix.Stat_t
-	if (anchor != nil || v.kind == directory || v.kind == onDisk && v.moved) && (unix.Lstat(path, &st) != nil || st.Ino != v.disk) {
+	if (anchor != nil || v.kind == directory || v.kind == onDisk && v.moved) && !hasNumber(path, v.disk) {
 		return "", errStale
 	}
 	return path, nil

@@ -54,7 +54,7 @@ func (c *Caller) partialOf(ctx context.Context, t target, e mirror.Entry, offset
 // sourceOf returns the entry to fetch a partial copy's blocks by. A new mode or time makes another with the same bytes.
 func (c *Caller) sourceOf(p *store.Partial) mirror.Entry {
 	e, _ := c.space.Lookup(p.Name)
-	if idOf(&e) == p.ID || e.Flags&p.Entry.Flags&mirror.Summed != 0 && e.Sum == p.Entry.Sum && e.Size == p.Entry.Size {
+	if idOf(&e) == p.ID || store.SameBytes(&e, &p.Entry) {
 		return e
 	}
 	return p.Entry

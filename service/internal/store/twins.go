@@ -18,9 +18,16 @@ func contentOf(e *mirror.Entry) (content, bool) {
 	return content{e.Size, e.Sum}, e.Kind == mirror.File && e.Flags&mirror.Summed != 0
 }
 
+// SameBytes reports whether two entries are known to be of the same bytes.
+func SameBytes(a, b *mirror.Entry) bool {
+	first, firstKnown := contentOf(a)
+	second, secondKnown := contentOf(b)
+	return firstKnown && secondKnown && first == second
+}
+
 func (sp *Space) noteTwin(c *mirror.Change) {
-	old, had := contentOf(&c.Replaced)
-	if now, has := contentOf(&c.Entry); had && has && now == old {
+	if SameBytes(&c.Replaced, &c.Entry) {
+		old, _ := contentOf(&c.Replaced)
 		sp.twins.Put(c.Replaced.Version, old)
 	}
 }
