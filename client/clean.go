@@ -3,9 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
-	"syscall"
 
 	"dyad/internal/local"
 )
@@ -16,6 +14,8 @@ type CleanOptions struct {
 	Copies bool
 	// DryRun removes nothing, and returns what would go.
 	DryRun bool
+	// Now does not first finish what [Client.Keep] has outstanding there.
+	Now bool
 	// EveryNamespace, with an empty name, cleans as "dyad stop --clean" does.
 	EveryNamespace bool
 }
@@ -28,7 +28,6 @@ type Cleaned = local.Cleaned
 // node fails, the others are still cleaned, or listed.
 func (c *Client) Clean(ctx context.Context, name string, options CleanOptions) ([]Cleaned, error) {
 	var records []byte
-	var err error
 	req := request{Request: local.Request{Op: local.OpClean}, keepLink: true, joined: &records}
 	if options.Copies {
 		req.Flags |= local.Copies
@@ -39,19 +38,10 @@ func (c *Client) Clean(ctx context.Context, name string, options CleanOptions) (
 	if options.EveryNamespace {
 		req.Flags |= local.Tree
 	}
-	if name != "" {
-		req.Path, err = c.resolve(ctx, name, req)
+	if options.Now {
+		req.Flags |= local.Now
 	}
-	if err == nil {
-		err = c.send(ctx, req)
-	}
-	// The service refuses a path that is not managed, and its line lists the directories.
-	if refusal, ok := errors.AsType[*ServiceError](err); ok && refusal.Errno == syscall.EINVAL && !c.manages(req.Path, false) {
-		err = unmanagedError{refusal}
-	}
-	if name != "" {
-		err = failed("clean", name, err)
-	}
+	err := c.callBelow(ctx, "clean", name, req)
 	listed, malformed := local.ParseCleaned(records)
 	slices.SortFunc(listed, func(a, b Cleaned) int {
 		return cmp.Or(len(a.Node)-len(b.Node), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Path, b.Path))

@@ -55,6 +55,20 @@ func (c *Client) callAt(ctx context.Context, name string, req request) (resolved
 	return "", syscall.ELOOP
 }
 
+// callBelow makes a call that concerns all at or below a name, or with an empty one the whole namespace.
+func (c *Client) callBelow(ctx context.Context, op, name string, req request) (err error) {
+	if name == "" {
+		return c.send(ctx, req)
+	} else if req.Path, err = c.resolve(ctx, name, req); err == nil {
+		err = c.send(ctx, req)
+	}
+	// The service refuses a path that is not managed, and its line lists the directories.
+	if refusal, ok := errors.AsType[*ServiceError](err); ok && refusal.Errno == syscall.EINVAL && !c.manages(req.Path, false) {
+		err = unmanagedError{refusal}
+	}
+	return failed(op, name, err)
+}
+
 func (c *Client) send(ctx context.Context, req request) (err error) {
 	onDone := func(reply local.Reply) error {
 		if reply.Outcome&local.Again != 0 {

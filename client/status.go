@@ -26,12 +26,12 @@ type Status = local.Status
 // NodeStatus is one node's row of a [Status].
 type NodeStatus = local.NodeStatus
 
-// Pending is a program that waits, or a file that is unfinished, in a [NodeStatus].
+// Pending is a program that waits or writes, or a file that is unfinished, in a [NodeStatus].
 type Pending = local.Pending
 
 // Status asks every node of the group for its traffic, waits and unfinished files.
 func (c *Client) Status(ctx context.Context) (status Status, err error) {
-	err = c.askJSON(ctx, local.OpStatus, &status)
+	err = c.askJSON(ctx, local.Request{Op: local.OpStatus}, &status)
 	return status, err
 }
 
@@ -40,12 +40,12 @@ type Probe = local.Probe
 
 // Probe tries a small transfer from each node over each transport, as "dyad doctor" does.
 func (c *Client) Probe(ctx context.Context) (probes []Probe, err error) {
-	err = c.askJSON(ctx, local.OpProbe, &probes)
+	err = c.askJSON(ctx, local.Request{Op: local.OpProbe}, &probes)
 	return probes, err
 }
 
-func (c *Client) askJSON(ctx context.Context, op local.Op, answer any) error {
-	text, _, err := c.collect(ctx, local.Request{Op: op})
+func (c *Client) askJSON(ctx context.Context, req local.Request, answer any) error {
+	text, _, err := c.collect(ctx, req)
 	if err != nil {
 		return err
 	}

@@ -24,7 +24,9 @@ import (
 	"dyad/internal/mirror"
 	"dyad/internal/peer"
 	"dyad/internal/settings"
+	"dyad/internal/trace"
 	"dyad/service/internal/background"
+	"dyad/service/internal/keep"
 	"dyad/service/internal/metrics"
 	"dyad/service/internal/node"
 	"dyad/service/internal/origin"
@@ -64,6 +66,10 @@ type Config struct {
 	NoChecksum bool
 	// Posix makes the group's directories behave as one file system. All nodes must agree.
 	Posix bool
+	// KeepMark, if set, is a file to be there while the group has a rule of `dyad keep`.
+	KeepMark string
+	// Trace has the node record its events.
+	Trace bool
 	// Metrics is the address at which to serve Prometheus metrics, if any.
 	Metrics string
 	// Mounts, if set, keeps the node's mounts.
@@ -80,7 +86,7 @@ type Mounts interface {
 }
 
 // Overlap reports whether one directory is, or lies below, the other.
-func Overlap(a, b string) bool { return node.Overlap(a, b) }
+func Overlap(a, b string) bool { return settings.Overlap(a, b) }
 
 // Service is a running service.
 type Service struct {
@@ -92,13 +98,14 @@ type Service struct {
 	server     *serve.Server
 	router     *peer.Router
 	node       *node.Node
+	keeper     *keep.Keeper
 	exporter   *metrics.Server
 	sessions   *session.Server
 
-	// wired is closed when the parts that answer peers are in place.
-	wired     chan struct{}
-	stopAsked chan struct{}
-	askStop   func()
+	// wired is closed when the parts that answer peers are in place, and joined when the node is a member.
+	wired, joined chan struct{}
+	stopAsked     chan struct{}
+	askStop       func()
 }
 
 // Start returns once the service answers programs and peers, and the catalog
@@ -109,14 +116,14 @@ func Start(ctx context.Context, config Config) (*Service, error) {
 
 // start takes the function that tells which process is behind a connection.
 func start(ctx context.Context, config Config, identify func(*net.UnixConn) (int, error)) (*Service, error) {
-	s := &Service{Config: config, background: background.New(), counts: metrics.New(), wired: make(chan struct{}), stopAsked: make(chan struct{})}
+	s := &Service{Config: config, background: background.New(), counts: metrics.New(), wired: make(chan struct{}), joined: make(chan struct{}), stopAsked: make(chan struct{})}
 	s.askStop = sync.OnceFunc(func() { close(s.stopAsked) })
 	err := s.wire(ctx)
 	if err == nil {
 		err = s.recover(ctx)
 	}
 	if err == nil {
-		s.sessions, err = session.Listen(session.Config{Socket: s.StateDir + "/socket", Node: s.node, Group: group{s},
+		s.sessions, err = session.Listen(session.Config{Socket: s.StateDir + "/socket", Node: s.node, Group: group{s}, Keeper: s.keeper,
 			Identify: identify, Background: s.background, Log: s.Log,
 			Greeting: []string{"DYAD_NODE=" + s.Node, "DYAD_KVS_NAMESPACE=" + catalog.DefaultNamespace,
 				"DYAD_PATH_PRODUCER=" + s.Producer, "DYAD_PATH_CONSUMER=" + s.Consumer, "DYAD_POSIX=" + strconv.FormatBool(s.Posix)}})
@@ -129,14 +136,20 @@ func start(ctx context.Context, config Config, identify func(*net.UnixConn) (int
 }
 
 func (s *Service) wire(ctx context.Context) (err error) {
+	var tracer *trace.Recorder
+	if s.Trace {
+		tracer = trace.NewRecorder()
+		tracer.Ongoing = s.ongoing
+	}
 	s.store, err = store.Open(store.Config{Node: s.Node, LedgerPath: s.StateDir + "/ledger", Catalog: s.Catalog,
-		Capacity: s.Capacity, NoChecksum: s.NoChecksum, Posix: s.Posix, Background: s.background, Metrics: s.counts, Log: s.Log})
+		Capacity: s.Capacity, NoChecksum: s.NoChecksum, Posix: s.Posix, Background: s.background, Metrics: s.counts, Trace: tracer, Log: s.Log})
 	if err != nil {
 		return err
 	}
 	s.writers = writers.New(s.store)
 	origins := origin.New(origin.Config{Posix: s.Posix, Background: s.background, Metrics: s.counts})
 	s.server = serve.New(s.store, serve.Control{Status: s.status, Stop: s.askStop, TaskRunning: s.writers.TaskRunning, Raise: s.raise, Listing: origins.Page, Mount: s.mount,
+		Saved: s.saved, Yield: s.yield, Answerer: s.answerer,
 		Changed: func(ctx context.Context, f store.File) error { return s.writers.Changed(ctx, f, writers.Program{}) }})
 	transport := s.Transport
 	transport.Handler, transport.Log = s.server.Handle, s.Log
@@ -150,10 +163,13 @@ func (s *Service) wire(ctx context.Context) (err error) {
 		hosted.Attach(catalog.Host{Node: s.Node, Connect: s.router.ConnectCatalog, ReachesOthers: s.router.ReachesOthers,
 			Isolated: s.router.Isolated, Keys: mirror.Keys, Compact: mirror.Compact})
 	}
-	fetcher := &fetch.Fetcher{Router: s.router, Counters: &s.counts.Fetch, NoChecksum: s.NoChecksum, Log: s.Log}
+	fetcher := &fetch.Fetcher{Router: s.router, Counters: &s.counts.Fetch, NoChecksum: s.NoChecksum, Log: s.Log,
+		IsKept: s.store.IsKept, Watch: s.router.NewWatch()}
+	s.keeper = keep.New(keep.Config{Store: s.store, Fetcher: fetcher, Home: cmp.Or(s.Consumer, s.Producer), Origin: s.Origin, Mounts: s.mountPoints, Mark: s.KeepMark})
+	s.store.Keeper = s.keeper
 	s.store.Peers, origins.Fetcher, s.node = peers{fetcher}, fetcher, node.New(s.store, s.writers, fetcher, origins, s.Origin, s.StateDir)
 	if s.Metrics != "" {
-		s.exporter, err = s.counts.Serve(s.Metrics, s.store.CachedBytes)
+		s.exporter, err = s.counts.Serve(s.Metrics, s.gauges())
 	}
 	close(s.wired)
 	return err
@@ -177,6 +193,8 @@ func (s *Service) recover(ctx context.Context) error {
 		_ = s.router.Leave(ctx)
 		return err
 	}
+	s.keeper.Start()
+	close(s.joined)
 	return nil
 }
 

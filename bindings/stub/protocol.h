@@ -4,7 +4,7 @@
 #define DYAD_STUB_PROTOCOL_H
 
 #define DYAD_PROTOCOL_VERSION 1
-#define DYAD_NEWEST_PROTOCOL_VERSION 5
+#define DYAD_NEWEST_PROTOCOL_VERSION 6
 #define DYAD_MAX_PAYLOAD 1048576
 #define DYAD_REQUEST_HEADER_SIZE 40
 #define DYAD_REPLY_HEADER_SIZE 24
@@ -49,6 +49,10 @@ enum dyad_op {
     DYAD_OP_STREAM_ERROR = 32,
     DYAD_OP_LOOK = 33,
     DYAD_OP_MOUNT = 34,
+    DYAD_OP_KEEP = 35,
+    DYAD_OP_KEPT = 36,
+    DYAD_OP_WHY = 37,
+    DYAD_OP_TRACE = 38,
 };
 
 enum dyad_request_flag {
@@ -74,6 +78,7 @@ enum dyad_request_flag {
     DYAD_FLAG_REWRITES = 524288,
     DYAD_FLAG_UNSEEN = 1048576,
     DYAD_FLAG_TAKES_FILE = 2097152,
+    DYAD_FLAG_NOW = 4194304,
 };
 
 enum dyad_reply_kind {

@@ -21,6 +21,8 @@ import (
 const (
 	// maxStripe bounds, in blocks, what one of several streams asks for at a time.
 	maxStripe = 16
+	// yieldingStripe is the same for a fetch that yields.
+	yieldingStripe = 4
 	// streamShare is the least that is worth another stream on a rail. Each has
 	// a thread of its own, so that some receive and sum while another writes.
 	streamShare = 8 << 20
@@ -47,6 +49,8 @@ type download struct {
 	onArrival func(bytes int64)
 	// progress is marked for every piece, however small.
 	progress *request.Progress
+	// yield is that of the Consumer.
+	yield func(context.Context)
 
 	mu   sync.Mutex
 	fd   int
@@ -161,6 +165,9 @@ func (d *download) arrivedFrom(offset int64) int64 {
 
 // from fetches what is missing over a route.
 func (d *download) from(ctx context.Context, route *peer.Route, flags peer.Flags) error {
+	if d.yield != nil {
+		return d.pull(ctx, route.Links[0], flags|peer.Yields, yieldingStripe)
+	}
 	missing := d.missing()
 	rails := max(1, min(len(route.Links), int((missing+checksum.Block-1)/checksum.Block)))
 	streams := min(int(missing/streamShare), max(2, runtime.NumCPU()), maxStreams)
@@ -201,6 +208,8 @@ func (d *download) pull(ctx context.Context, link peer.Link, flags peer.Flags, s
 		first, end := d.claim(stripe)
 		if first == end {
 			return nil
+		} else if d.yield != nil {
+			d.yield(ctx)
 		}
 		req := d.get
 		req.Flags, req.Offset = flags, d.list.Blocks[first].Offset()

@@ -47,6 +47,9 @@ const (
 // ErrLost means that no node has a version that the origin can supply again.
 var ErrLost = errors.New("no node has it")
 
+// ErrNoCopy is part of the error of a fetch whose owner has failed.
+var ErrNoCopy = errors.New("no other node has a copy")
+
 // Counters count a node's fetching.
 type Counters struct{ Bytes, Summed, Retries, ChecksumFailures atomic.Int64 }
 
@@ -57,6 +60,9 @@ type Fetcher struct {
 	// NoChecksum leaves whole files unchecked.
 	NoChecksum bool
 	Log        zerolog.Logger
+	// IsKept reports whether a rule of `dyad keep` covers a name. Watch then remembers an owner that has failed.
+	IsKept func(namespace, name string) bool
+	Watch  *peer.Watch
 
 	peers     sync.Map // of *peerState, by node
 	registrar registrar
@@ -80,6 +86,9 @@ type Consumer struct {
 	Prefix bool
 	// OnStall, if set, is called when a fetch has to wait for a node to return.
 	OnStall func()
+	// Yield is set for a fetch that no program waits for, and is called before each of its requests.
+	// Such a fetch does not wait for an owner that is down.
+	Yield func(context.Context)
 }
 
 // peerState is what is kept of each node that is fetched from.

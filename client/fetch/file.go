@@ -43,13 +43,16 @@ type File struct {
 // File prepares a fetch, which marks progress whenever bytes arrive.
 func (c *Consumer) File(e mirror.Entry, progress *request.Progress) *File {
 	f := &File{sources: c.sourcesOf(e, progress), verified: e.Flags&mirror.Summed != 0 && !c.NoChecksum}
-	f.sources.mayRedirect = f.verified && e.Size > relayAbove
-	f.download.fd, f.download.progress = -1, progress
+	f.sources.mayRedirect = f.verified && e.Size > relayAbove && c.Yield == nil
+	f.download.fd, f.download.progress, f.download.yield = -1, progress, c.Yield
 	return f
 }
 
 // Entry is the version that is fetched.
 func (f *File) Entry() mirror.Entry { return f.sources.entry }
+
+// Source is the node that the bytes come from, or came from last.
+func (f *File) Source() string { return f.sources.current }
 
 // Sums returns the version's list. A file of one block needs none, and has none here.
 func (f *File) Sums(ctx context.Context) (list checksum.List, err error) {

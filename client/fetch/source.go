@@ -1,9 +1,10 @@
 package fetch
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"maps"
+	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -51,16 +52,25 @@ type sources struct {
 	backoff       retry.Backoff
 	// confirmed says that the catalog has just named the version as the newest.
 	confirmed bool
+	// kept says that a rule covers the name. saved says that the current source is its
+	// destination, and savedFailed that this has failed. older is where an older version is.
+	kept, saved, savedFailed bool
+	older                    string
 }
 
 func (c *Consumer) sourcesOf(e mirror.Entry, progress *request.Progress) *sources {
-	return &sources{Consumer: c, began: time.Now(), entry: e, current: e.Owner, block: -1, progress: progress, backoff: retry.New(2*time.Millisecond, 400*time.Millisecond)}
+	return &sources{Consumer: c, began: time.Now(), entry: e, current: e.Owner, block: -1, progress: progress,
+		backoff: retry.New(2*time.Millisecond, 400*time.Millisecond), kept: c.IsKept != nil && c.IsKept(c.Namespace, e.Name)}
 }
 
 func (s *sources) stalled() time.Duration { return min(time.Since(s.began), s.progress.Idle()) }
 
+func (s *sources) atOwner() bool { return s.current == s.entry.Owner && !s.saved }
+
 func (s *sources) flags() peer.Flags {
 	switch {
+	case s.saved:
+		return peer.Saved
 	case s.current != s.entry.Owner:
 		return 0
 	case s.mayRedirect:
@@ -118,7 +128,10 @@ func (s *sources) queue(ctx context.Context, state *peerState, slots chan struct
 func (s *sources) run(ctx context.Context, try func() error) error {
 	defer request.Follow(ctx, s.progress)()
 	for {
-		err := try()
+		err := errSilent
+		if !s.atOwner() || !s.ownerIsSilent() {
+			err = try()
+		}
 		refusal, _ := errors.AsType[peer.Refusal](err)
 		redirected := refusal.Status == peer.Redirect && s.mayRedirect
 		s.mayRedirect = s.mayRedirect && refusal.Status == peer.Working
@@ -143,10 +156,10 @@ func (s *sources) recover(ctx context.Context, err error) error {
 	refusal, _ := errors.AsType[peer.Refusal](err)
 	sink, cannotStore := errors.AsType[*peer.SinkError](err)
 	_, noRoute := errors.AsType[peer.NoRouteError](err)
-	fromOwner := s.current == s.entry.Owner
+	fromOwner := s.atOwner()
 	switch {
 	case ctx.Err() != nil:
-		return interrupted(ctx, s.current, s.ownerFailure)
+		return interrupted(ctx, s.current, s.withOlder(s.ownerFailure))
 	case cannotStore:
 		return failure.Disk("store it", sink.Err)
 	case noRoute && fromOwner:
@@ -170,7 +183,43 @@ func (s *sources) backToOwner() {
 	if s.failed == nil {
 		s.failed = map[string]bool{}
 	}
-	s.failed[s.current], s.current = true, s.entry.Owner
+	s.failed[s.current] = s.failed[s.current] || !s.saved
+	s.current, s.saved, s.savedFailed = s.entry.Owner, false, s.savedFailed || s.saved
+}
+
+var errSilent = errors.New("it does not answer")
+
+// ownerIsSilent spares each kept file of a lost node the wait that the first has had.
+// Once the others have been searched in vain, the owner is worth a try after all.
+func (s *sources) ownerIsSilent() bool {
+	return s.kept && s.Watch.Failing(s.entry.Owner) && (s.ownerFailures == 0 || s.Yield != nil)
+}
+
+func (s *sources) withOlder(cause error) error {
+	if s.older == "" || cause == nil {
+		return cause
+	}
+	return fmt.Errorf("%w; %s", cause, s.older)
+}
+
+// findElsewhere reports whether it has made a copy, a replica or else the destination the current source.
+func (s *sources) findElsewhere(ctx context.Context) bool {
+	req := s.Request(ctx, peer.Check, s.entry)
+	if s.block >= 0 {
+		req.Flags, req.Offset = peer.OneBlock, s.block
+	}
+	holder, older := s.Router.FindCopy(ctx, req, func(node string) bool {
+		return node == s.entry.Owner || s.failed[node] || s.kept && s.Watch.Failing(node)
+	})
+	if holder == "" && s.kept && !s.savedFailed {
+		answer, err := s.check(ctx, s.Router.Node, s.entry, peer.Saved)
+		if s.saved = err == nil && answer.Status == peer.OK; s.saved {
+			holder = s.Router.Node
+		}
+		older = cmp.Or(string(answer.Text), older)
+	}
+	s.current, s.older = cmp.Or(holder, s.current), cmp.Or(older, s.older)
+	return holder != ""
 }
 
 func (s *sources) recoverDamage(ctx context.Context) error {
@@ -220,30 +269,25 @@ func (s *sources) recoverOwner(ctx context.Context, cause error, status peer.Sta
 	if reloadable && status == peer.Missing {
 		return ErrLost
 	}
+	if s.kept && peer.LinkFailed(cause) && s.entry.Owner != s.Router.Node {
+		s.Watch.Lost(s.entry.Owner)
+	}
 	// The first failure is mostly a newer version on its way to the catalog.
-	if s.ownerFailures > 1 && s.confirmed {
-		skip := map[string]bool{s.entry.Owner: true}
-		maps.Copy(skip, s.failed)
-		req := s.Request(ctx, peer.Check, s.entry)
-		if s.block >= 0 {
-			req.Flags, req.Offset = peer.OneBlock, s.block
-		}
-		if node, ok := s.Router.FindCopy(ctx, req, skip); ok {
-			s.current = node
-			return nil
-		}
+	searched := s.confirmed && (s.ownerFailures > 1 || errors.Is(cause, errSilent))
+	if searched && s.findElsewhere(ctx) {
+		return nil
 	}
 	switch stalled := s.stalled(); {
 	case reloadable && stalled > StallTime:
 		return ErrLost
-	case stalled > GiveUpTime:
-		return failure.New(unix.EIO, "cannot get it from its owner, node %s (%w), and no other node has a copy: start that service again, or produce the file again",
-			s.entry.Owner, cause)
+	case stalled > GiveUpTime, s.Yield != nil && searched:
+		return failure.New(unix.EIO, "%w: start that service again, or produce the file again",
+			s.withOlder(fmt.Errorf("cannot get it from its owner, node %s (%w), and %w", s.entry.Owner, cause, ErrNoCopy)))
 	case stalled > stallNotice && s.ownerFailures > 1 && s.OnStall != nil:
 		s.OnStall()
 	}
 	if s.backoff.Pause(ctx) != nil {
-		return interrupted(ctx, s.entry.Owner, cause)
+		return interrupted(ctx, s.entry.Owner, s.withOlder(cause))
 	}
 	return nil
 }

@@ -8,15 +8,13 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"strconv"
-	"strings"
-	"unicode"
 
 	"github.com/spf13/cobra"
 
 	"dyad/catalog/embedded"
 	"dyad/client"
 	"dyad/internal/settings"
+	"dyad/internal/text"
 )
 
 var errNothingCleaned = errors.New("no service is running, so nothing was cleaned: run `dyad start` first")
@@ -27,7 +25,8 @@ func cleanCommand() *cobra.Command {
 		Short: "Remove what DYAD has published or copied, on every node",
 		Long: `Removes, on every node, the files and directories that DYAD has published or copied
 at or below PATH, by default in the whole managed directory. Every other file stays:
-also one that is being written, is unfinished, or was changed without DYAD.`,
+also one that is being written, is unfinished, or was changed without DYAD.
+What is to be kept there is first saved.`,
 		Example: `  dyad clean -n                        # what would go
   dyad clean --copies                  # free space, and keep every name
   dyad clean /dev/shm/job/checkpoints`,
@@ -36,6 +35,7 @@ also one that is being written, is unfinished, or was changed without DYAD.`,
 	var options client.CleanOptions
 	cmd.Flags().BoolVar(&options.Copies, "copies", false, "remove only copies, which can be fetched again")
 	cmd.Flags().BoolVarP(&options.DryRun, "dry-run", "n", false, "list each node and path, and remove nothing")
+	cmd.Flags().BoolVar(&options.Now, "now", false, "do not first finish what dyad keep has outstanding")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		n, err := connect(cmd.Context())
 		if err != nil {
@@ -50,10 +50,7 @@ also one that is being written, is unfinished, or was changed without DYAD.`,
 		listed, err := n.Clean(cmd.Context(), path, options)
 		out := bufio.NewWriter(os.Stdout)
 		for _, each := range listed {
-			if strings.ContainsFunc(each.Path, unicode.IsControl) {
-				each.Path = strconv.Quote(each.Path)
-			}
-			fmt.Fprintf(out, "%s\t%s\n", each.Node, each.Path)
+			fmt.Fprintf(out, "%s\t%s\n", text.Name(each.Node), text.Name(each.Path))
 		}
 		return cmp.Or(out.Flush(), explain(path, err))
 	}
@@ -110,6 +107,6 @@ func cleanEveryRank(ctx context.Context, env settings.Env, place settings.Place)
 		return err
 	}
 	defer c.Close()
-	_, err = c.Clean(ctx, "", client.CleanOptions{EveryNamespace: true})
+	_, err = c.Clean(ctx, "", client.CleanOptions{EveryNamespace: true, Now: true})
 	return err
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"dyad/catalog"
+	"dyad/catalog/embedded"
 	"dyad/client"
 	"dyad/dtl"
 	"dyad/internal/local"
@@ -32,6 +33,34 @@ func controlRouter(ctx context.Context, place settings.Place, roster peer.Roster
 		mode = settings.FluxRPC
 	}
 	return peer.NewRouter(ctx, peer.Config{Roster: roster, Backends: backends(place), ControlMode: mode, Transport: dtl.Config{Log: zerolog.Nop()}})
+}
+
+// withControlRouter lends use the controlRouter of a place's group. Under Flux the command may start over in another binary first.
+func withControlRouter(ctx context.Context, env settings.Env, place settings.Place, use func(*peer.Router) error) (err error) {
+	var roster peer.Roster
+	if place.FluxURI == "" {
+		if roster, err = embedded.OpenGroup(place.Group, false); err != nil {
+			return err
+		}
+	} else {
+		if place, err = followToGroup(env, place); err != nil {
+			return err
+		} else if err := handOver(fluxBinary()); err != nil {
+			return err
+		}
+		kvs, err := openFluxCatalog(place.FluxURI, zerolog.Nop())
+		if err != nil {
+			return err
+		}
+		defer kvs.Close()
+		roster = kvs
+	}
+	router, err := controlRouter(ctx, place, roster)
+	if err != nil {
+		return err
+	}
+	defer router.Close()
+	return use(router)
 }
 
 // dialIfReady connects to the node's service if that answers at once, whatever
@@ -74,7 +103,7 @@ func connect(ctx context.Context) (*node, error) {
 	// Only the service knows what {node} stands for.
 	expanded := false
 	for _, key := range []string{"DYAD_PATH_PRODUCER", "DYAD_PATH_CONSUMER", "DYAD_PATH_ORIGIN"} {
-		if dir := forNode(env[key], c.Service().Node); dir != env[key] {
+		if dir := settings.ForNode(env[key], c.Service().Node); dir != env[key] {
 			env[key], expanded = dir, true
 		}
 	}
@@ -107,7 +136,7 @@ func (n *node) absolute(path, home string) (string, error) {
 	if path == "" {
 		return "", errors.New("a path is empty")
 	}
-	path = forNode(path, n.Service().Node)
+	path = settings.ForNode(path, n.Service().Node)
 	if relative, _ := settings.Get(n.env, "DYAD_PATH_RELATIVE", settings.Switch); relative && !filepath.IsAbs(path) && home != "" {
 		path = home + "/" + path
 	}

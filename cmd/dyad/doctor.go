@@ -19,6 +19,7 @@ import (
 	"dyad/internal/mount"
 	"dyad/internal/peer"
 	"dyad/internal/settings"
+	"dyad/internal/text"
 )
 
 // doctor prints findings, and remembers whether any was a failure.
@@ -237,7 +238,7 @@ func (d *doctor) checkGroup(ctx context.Context, env settings.Env, place setting
 	}
 	for _, p := range probes {
 		if p.Error == "" {
-			d.ok("node %s over %s: %s in %s", p.Node, p.Mode, humanBytes(peer.MaxRange), humanSeconds(p.Seconds))
+			d.ok("node %s over %s: %s in %s", p.Node, p.Mode, text.Bytes(peer.MaxRange), text.Seconds(p.Seconds))
 		} else {
 			d.fail("node %s over %s: %s: see that its service runs, that --listen names a network that both are on, and that no firewall is between",
 				p.Node, p.Mode, p.Error)

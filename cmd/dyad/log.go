@@ -44,7 +44,7 @@ func (s *server) openLog(env settings.Env, node string, verbose bool) (zerolog.L
 		level            zerolog.Level
 	}{{"DYAD_INFO_LOG", ".out", zerolog.DebugLevel}, {"DYAD_ERROR_LOG", ".err", zerolog.WarnLevel}} {
 		if prefix := env[extra.variable]; prefix != "" {
-			file, err := appendTo(forNode(prefix, node) + "_" + node + extra.suffix)
+			file, err := appendTo(settings.ForNode(prefix, node) + "_" + node + extra.suffix)
 			if err != nil {
 				return zerolog.Nop(), err
 			}

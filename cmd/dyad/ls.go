@@ -11,13 +11,13 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
 	"dyad/client"
+	"dyad/internal/text"
 )
 
 // listed is a row of `dyad ls`.
@@ -125,8 +125,9 @@ func printListing(rows []listed, long bool) error {
 			fmt.Fprintf(out, "%s%s %-*s %*d %s ", strings.Replace(row.Type[:1], "f", "-", 1), row.permissions.String()[1:],
 				ownerWidth, row.Owner, sizeWidth, row.Size, row.Mtime.Format(time.DateTime))
 		}
-		if terminal && strings.ContainsFunc(row.Name, unicode.IsControl) {
-			row.Name = strconv.Quote(row.Name)
+		// A script that reads the plain list gets the very names, as from ls.
+		if terminal || long {
+			row.Name = text.Name(row.Name)
 		}
 		fmt.Fprintln(out, row.Name)
 	}

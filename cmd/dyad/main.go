@@ -48,7 +48,8 @@ opens the same name, waits until it exists, and gets it over the network.`,
 	}
 	root.SetVersionTemplate("dyad {{.Version}}\n")
 	root.AddCommand(startCommand(), stopCommand(), runCommand(), publishCommand(), fetchCommand(), catCommand(),
-		lsCommand(), sealCommand(), mountCommand(), cleanCommand(), statusCommand(), doctorCommand(), versionCommand(), benchCommand(),
+		lsCommand(), sealCommand(), mountCommand(), keepCommand(), cleanCommand(), statusCommand(), whyCommand(), traceCommand(),
+		doctorCommand(), versionCommand(), benchCommand(),
 		serveCommand(), stepCommand(), witnessCommand(), mounterCommand(), manualCommand())
 	explainMisuse(root)
 	return root

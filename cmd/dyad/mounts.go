@@ -148,10 +148,10 @@ func (m *mounts) restore() {
 
 // noteOf takes a path as it was typed.
 func (m *mounts) noteOf(typed string) (mountNote, error) {
-	point, err := settings.FollowLinks(strings.TrimRight(forNode(typed, m.config.Node), "/")+"/.", true)
+	point, err := settings.FollowLinks(strings.TrimRight(settings.ForNode(typed, m.config.Node), "/")+"/.", true)
 	if err != nil {
 		// A mount whose process was killed cannot be looked at.
-		point, err = settings.FollowLinks(filepath.Clean(forNode(typed, m.config.Node)), true)
+		point, err = settings.FollowLinks(filepath.Clean(settings.ForNode(typed, m.config.Node)), true)
 	}
 	point = filepath.Clean(point)
 	return mountNote{Point: []byte(point), Node: m.config.Node, path: fmt.Sprintf("%s/mounts/%016x", m.place.StateDir, xxh3.HashString(point))}, err

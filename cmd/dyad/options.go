@@ -45,6 +45,7 @@ var options = []option{
 	{flag: "origin", variable: "DYAD_PATH_ORIGIN", isPath: true, usage: "the `DIR` to read names from that nobody has published"},
 	{flag: "capacity", variable: "DYAD_CACHE_CAPACITY", usage: "the most `SIZE` that copies may take on a node, such as 20G"},
 	{flag: "checksum", variable: "DYAD_CHECKSUM", bare: "true", usage: "verify every file end to end (the default)"},
+	{flag: "trace", variable: "DYAD_TRACE", bare: "true", usage: "record each write, publish, wait and transfer, for dyad trace"},
 	{flag: "metrics", variable: "DYAD_METRICS", usage: "serve Prometheus metrics at `ADDRESS`, such as 127.0.0.1:9464"},
 }
 
@@ -158,6 +159,7 @@ func parseOptions(env settings.Env) (config service.Config, debug bool, err erro
 	})
 	check("DYAD_SYNC_DEBUG", func(text string) (err error) { debug, err = settings.Switch(text); return err })
 	check("DYAD_POSIX", func(text string) (err error) { config.Posix, err = settings.Switch(text); return err })
+	check("DYAD_TRACE", func(text string) (err error) { config.Trace, err = settings.Switch(text); return err })
 	check("DYAD_CACHE_CAPACITY", func(text string) (err error) { config.Capacity, err = settings.Size(text); return err })
 	check("DYAD_CHECKSUM", func(text string) error {
 		on, err := settings.Switch(text)
@@ -193,14 +195,12 @@ func parseOptions(env settings.Env) (config service.Config, debug bool, err erro
 	return config, debug, cmp.Or(errs...)
 }
 
-func forNode(path, node string) string { return strings.ReplaceAll(path, "{node}", node) }
-
 // prepareDirs makes the node's managed directories, and checks the origin.
 func prepareDirs(config *service.Config, env settings.Env) (err error) {
 	for variable, dir := range map[string]*string{"DYAD_PATH_PRODUCER": &config.Producer,
 		"DYAD_PATH_CONSUMER": &config.Consumer, "DYAD_PATH_ORIGIN": &config.Origin} {
 		if env[variable] != "" {
-			if *dir, err = settings.RealPath(forNode(env[variable], config.Node)); err != nil {
+			if *dir, err = settings.RealPath(settings.ForNode(env[variable], config.Node)); err != nil {
 				return err
 			}
 		}

@@ -123,7 +123,7 @@ func run(ctx context.Context, flags runFlags, args []string) error {
 }
 
 func (n *node) isInMount(typed string) bool {
-	path, _ := settings.RealPath(forNode(typed, n.Service().Node))
+	path, _ := settings.RealPath(settings.ForNode(typed, n.Service().Node))
 	return n.behindMount(path) != path
 }
 

@@ -132,12 +132,15 @@ func (s *server) run(env settings.Env) (err error) {
 		return err
 	}
 	defer config.Catalog.Close()
+	// Without it, a later `dyad start` only fails to warn.
+	_ = os.WriteFile(settingsFile(s.place), []byte(pack(env)), 0o600)
 	return s.serve(config)
 }
 
 func (s *server) configure(config *service.Config, env settings.Env, verbose bool) (err error) {
 	place := s.place
 	config.Node, config.StateDir, config.Backends, config.ControlMode = place.Node, place.StateDir, backends(place), settings.TCP
+	config.KeepMark = keepMark(place)
 	others, upstream := !place.Private, env["SLURM_LAUNCH_NODE_IPADDR"]
 	if place.FluxURI != "" {
 		instance, err := inspectFlux(place.FluxURI)

@@ -2,20 +2,15 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
-	"dyad/client"
-	"dyad/internal/local"
 	"dyad/internal/settings"
-	"dyad/service"
 )
 
 // manner says on which nodes, and how, `dyad start` runs the service.
@@ -164,35 +159,11 @@ func startWith(env settings.Env, place settings.Place, spawn func(flags ...strin
 		if difference, err = startedAlready(env, config); difference != "" {
 			result.Warnings = append(result.Warnings, difference)
 		}
+		if flags := ignoredFlags(env, place); len(flags) > 0 && err == nil {
+			result.Warnings = append(result.Warnings, fmt.Sprintf("%v, and ignores %s: to change that, run `dyad stop` first", errRunning, strings.Join(flags, ", ")))
+		}
 	} else if err == nil {
 		result.Warnings = append(result.Warnings, warnings()...)
 	}
 	return result.failing(err)
-}
-
-// startedAlready makes the directories, and checks that the service that is
-// running can do what this one was asked to.
-func startedAlready(env settings.Env, config service.Config) (warning string, err error) {
-	asked := maps.Clone(env)
-	maps.DeleteFunc(asked, func(key, _ string) bool { return strings.HasPrefix(key, "DYAD_PATH_") || key == "DYAD_CACHE_CAPACITY" })
-	ctx, cancel := context.WithTimeout(context.Background(), local.RestartPatience)
-	defer cancel()
-	c, err := client.Dial(ctx, client.WithEnviron(asked.List()), client.WithoutDirectories(), client.WithStarter(nil))
-	if err != nil {
-		return "", fmt.Errorf("%w: %w", errRunning, err)
-	}
-	defer c.Close()
-	if posix := c.Service().Posix; posix != config.Posix {
-		return "", fmt.Errorf("%w, and was started %s --posix: to change that, run `dyad stop` first", errRunning, map[bool]string{true: "with", false: "without"}[posix])
-	}
-	config.Node = c.Service().Node
-	if err := prepareDirs(&config, env); err != nil {
-		return "", err
-	}
-	producer, consumer := c.Service().Producer, c.Service().Consumer
-	if cmp.Or(config.Producer, producer) != producer || cmp.Or(config.Consumer, consumer) != consumer {
-		warning = fmt.Sprintf("%v, and keeps its settings and its directory (%s): programs can name another in DYAD_PATH_PRODUCER and DYAD_PATH_CONSUMER",
-			errRunning, cmp.Or(producer, consumer, "none"))
-	}
-	return warning, nil
 }

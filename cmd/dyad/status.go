@@ -6,20 +6,20 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"strings"
 	"text/tabwriter"
 	"time"
 
-	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
-	"dyad/catalog/embedded"
 	"dyad/client"
 	"dyad/internal/peer"
 	"dyad/internal/settings"
+	"dyad/internal/text"
 )
 
 func statusCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "status", Short: "Show the nodes, their traffic, who waits for what, and unfinished files", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "status", Short: "Show the nodes, their traffic, who writes and who waits for what, and what is unfinished or not yet kept", Args: cobra.NoArgs}
 	asJSON := cmd.Flags().Bool("json", false, `print {"nodes": [...]}`)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if place, _ := settings.Locate(settings.FromOS()); place.RemoteFlux != "" {
@@ -45,37 +45,17 @@ func groupStatus(ctx context.Context) (status client.Status, err error) {
 	if err != nil {
 		return status, err
 	}
-	var roster peer.Roster
-	if place.FluxURI == "" {
-		if roster, err = embedded.OpenGroup(place.Group, false); err != nil {
-			return status, err
+	// This rank's service is quicker to ask than libflux is to load.
+	if place.FluxURI != "" && !isFull() {
+		if status, err := statusFromService(ctx, env); err == nil {
+			return status, nil
 		}
-	} else {
-		// This rank's service is quicker to ask than libflux is to load.
-		if !isFull() {
-			if status, err := statusFromService(ctx, env); err == nil {
-				return status, nil
-			}
-		}
-		if place, err = followToGroup(env, place); err != nil {
-			return status, err
-		}
-		if err := handOver(fluxBinary()); err != nil {
-			return status, err
-		}
-		kvs, err := openFluxCatalog(place.FluxURI, zerolog.Nop())
-		if err != nil {
-			return status, err
-		}
-		defer kvs.Close()
-		roster = kvs
 	}
-	router, err := controlRouter(ctx, place, roster)
-	if err != nil {
-		return status, err
-	}
-	defer router.Close()
-	return router.Status(ctx)
+	err = withControlRouter(ctx, env, place, func(router *peer.Router) (err error) {
+		status, err = router.Status(ctx)
+		return err
+	})
+	return status, err
 }
 
 func statusFromService(ctx context.Context, env settings.Env) (client.Status, error) {
@@ -87,65 +67,70 @@ func statusFromService(ctx context.Context, env settings.Env) (client.Status, er
 	return c.Status(ctx)
 }
 
-func humanBytes(n int64) string {
-	if n < 1024 {
-		return fmt.Sprintf("%d B", n)
-	}
-	value, unit := float64(n)/1024, 0
-	for ; value >= 1024; unit++ {
-		value /= 1024
-	}
-	return fmt.Sprintf("%.1f %ciB", value, "KMGTPE"[unit])
-}
-
-func humanSeconds(seconds float64) string {
-	if seconds == 0 {
-		return "-"
-	}
-	if seconds >= 0.9995 {
-		return fmt.Sprintf("%.1f s", seconds)
-	}
-	return fmt.Sprintf("%.3g ms", seconds*1000)
-}
-
 func printStatus(status client.Status) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "NODE\tPID\tDTL\tPUBLISHED\tSERVED\tFETCHED\tORIGIN\tCACHED\tPER FETCH\tHITS\tRETRIES\tEVICTED\tDAMAGED\tWAITERS")
+	fmt.Fprintln(table, "NODE\tPID\tDTL\tPUBLISHED\tSERVED\tFETCHED\tORIGIN\tCACHED\tPER FETCH\tHITS\tRETRIES\tEVICTED\tDAMAGED\tWAITERS\tMISSES")
 	for _, n := range status.Nodes {
 		if !n.Reachable {
-			fmt.Fprintf(table, "%s\t%d\t%s\t?\t?\t?\t?\t?\t?\t?\t?\t?\t?\t?\n", n.Name, n.PID, n.DTL)
+			fmt.Fprintf(table, "%s\t%d\t%s%s\n", text.Name(n.Name), n.PID, n.DTL, strings.Repeat("\t?", 12))
 			continue
 		}
-		fmt.Fprintf(table, "%s\t%d\t%s\t%d\t%s\t%s\t%s\t%s\t%s\t%d\t%d\t%d\t%d\t%d\n", n.Name, n.PID, n.DTL, n.FilesPublished,
-			humanBytes(n.BytesServed), humanBytes(n.BytesFetched), humanBytes(n.BytesFromOrigin), humanBytes(n.BytesCached),
-			humanSeconds(n.MeanFetchSeconds), n.Hits, n.Retries, n.Evictions, n.ChecksumFailures, n.Waiters)
+		fmt.Fprintf(table, "%s\t%d\t%s\t%d\t%s\t%s\t%s\t%s\t%s\t%d\t%d\t%d\t%d\t%d\t%d\n", text.Name(n.Name), n.PID, n.DTL, n.FilesPublished,
+			text.Bytes(n.BytesServed), text.Bytes(n.BytesFetched), text.Bytes(n.BytesFromOrigin), text.Bytes(n.BytesCached),
+			text.Seconds(n.MeanFetchSeconds), n.Hits, n.Retries, n.Evictions, n.ChecksumFailures, n.Waiters, n.Misses)
 	}
 	if err := table.Flush(); err != nil {
 		return err
 	}
 	for _, n := range status.Nodes {
-		if !n.Reachable {
-			fmt.Printf("node %s does not answer: %s\n", n.Name, n.Error)
-		}
-		for _, point := range n.Mounts {
-			fmt.Printf("node %s: mounted at %s\n", n.Name, point)
-		}
-		for _, w := range n.Waiting {
-			fmt.Printf("node %s: pid %d waits for %s since %s: %s\n", n.Name, w.PID, w.Path, since(w.Since), w.Reason)
-		}
-		for _, u := range n.Unfinished {
-			fmt.Printf("node %s: %s is unfinished since %s: %s\n", n.Name, u.Path, since(u.Since), u.Reason)
-		}
-		for _, a := range n.SetAside {
-			fmt.Printf("node %s: %s is set aside since %s: %s\n", n.Name, a.Path, since(a.Since), a.Reason)
-		}
-		if more := n.Waiters - len(n.Waiting) + n.UnfinishedFiles - len(n.Unfinished) + n.SetAsideFiles - len(n.SetAside); more > 0 {
-			fmt.Printf("node %s: and %d more\n", n.Name, more)
-		}
+		printDetails(n)
 	}
 	return nil
 }
 
+func printDetails(n client.NodeStatus) {
+	say := func(format string, args ...any) {
+		fmt.Printf("node %s%s\n", text.Name(n.Name), fmt.Sprintf(format, args...))
+	}
+	if !n.Reachable {
+		say(" does not answer: %s", n.Error)
+	}
+	for _, point := range n.Mounts {
+		say(": mounted at %s", text.Name(point))
+	}
+	for _, w := range n.Writing {
+		say(": pid %d writes %s since %s%s", w.PID, text.Name(w.Path), since(w.Since), commandOf(w))
+	}
+	for _, w := range n.Waiting {
+		say(": pid %d waits for %s since %s%s: %s", w.PID, text.Name(w.Path), since(w.Since), commandOf(w), text.Name(w.Reason))
+	}
+	for _, u := range n.Unfinished {
+		say(": %s is unfinished since %s: %s", text.Name(u.Path), since(u.Since), text.Name(u.Reason))
+	}
+	for _, a := range n.SetAside {
+		say(": %s is set aside since %s: %s", text.Name(a.Path), since(a.Since), text.Name(a.Reason))
+	}
+	if more := n.Writers - len(n.Writing) + n.Waiters - len(n.Waiting) + n.UnfinishedFiles - len(n.Unfinished) + n.SetAsideFiles - len(n.SetAside); more > 0 {
+		say(": and %d more", more)
+	}
+	if n.BytesInReplicas > 0 {
+		say(": holds %s of replicas", text.Bytes(n.BytesInReplicas))
+	}
+	for _, r := range n.Keeps {
+		if r.Files > 0 {
+			say(": has %s outstanding to keep %s %s", outstanding(r), nameOfRule(r), howKept(r))
+			printFailures(r)
+		}
+	}
+}
+
+func commandOf(p client.Pending) string {
+	if p.Command == "" {
+		return ""
+	}
+	return " [" + p.Command + "]"
+}
+
 func since(t time.Time) string {
-	return fmt.Sprintf("%s (%v)", t.Local().Format(time.TimeOnly), time.Since(t).Round(time.Second))
+	return fmt.Sprintf("%s (%v)", text.Clock(t), time.Since(t).Round(time.Second))
 }

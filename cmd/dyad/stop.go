@@ -27,11 +27,14 @@ func stopCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "stop",
 		Short: "Stop the services of the whole group",
-		Long:  "Stops the services, unmounts, and ends every wait with an error. Without --clean, files stay, and a later start finds those that were published.",
-		Args:  cobra.NoArgs,
+		Long: `Finishes what "dyad keep" has outstanding, and stops nothing if that fails. Then it stops the
+services, unmounts, and ends every wait with an error. Without --clean, files stay, and
+a later start finds those that were published.`,
+		Args: cobra.NoArgs,
 	}
 	here := cmd.Flags().Bool("here", false, "stop this node only")
 	clean := cmd.Flags().Bool("clean", false, "first remove what was published or copied, in every namespace")
+	now := cmd.Flags().Bool("now", false, "do not first finish what dyad keep has outstanding")
 	ofGroup := cmd.Flags().Bool("of-group", false, "with --here: the other nodes are stopping too")
 	_ = cmd.Flags().MarkHidden("of-group")
 	cmd.Flags().BoolP("debug", "d", false, "has no effect")
@@ -44,11 +47,21 @@ func stopCommand() *cobra.Command {
 			return err
 		case *clean && *here:
 			return pointToHelp(cmd, errors.New("--clean is for the whole group, and so does not go with --here"))
-		case *clean && place.RemoteFlux != "":
+		case (*clean || !*now && !*here) && place.RemoteFlux != "":
 			return runOnLeader(place.RemoteFlux)
-		case *clean:
+		}
+		hasRules := false
+		if !*now && !*ofGroup {
+			if hasRules, err = finishKeeping(cmd.Context(), env, place, *here); err != nil {
+				return err
+			}
+		}
+		if *clean {
 			// A job that ends must leave no service behind, whatever it leaves on disk.
 			err = cleanGroup(cmd.Context(), env, place)
+		}
+		if hasRules && !*here && !place.Borrowed() {
+			err = errors.Join(err, endRules(cmd.Context(), env, place))
 		}
 		stopErr := stop(cmd.Context(), env, place, *here)
 		if !place.Borrowed() {

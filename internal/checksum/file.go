@@ -114,10 +114,22 @@ func (r Reader) span(ctx context.Context, from, to int64) ([]BlockSum, error) {
 func (r Reader) section(ctx context.Context, from, to int64) ([]BlockSum, error) {
 	buffer := buffers.Get().(*[readSize]byte)
 	defer buffers.Put(buffer)
+	return r.pass(ctx, from, to, buffer[:], func([]byte, int64) error { return nil })
+}
+
+// Copy is List in one pass, which gives write each piece that it reads. The buffer holds whole blocks, or the whole file.
+func (r Reader) Copy(ctx context.Context, size int64, buffer []byte, write func(piece []byte, offset int64) error) (List, error) {
+	blocks, err := r.pass(ctx, 0, size, buffer, write)
+	return List{size, blocks}, err
+}
+
+func (r Reader) pass(ctx context.Context, from, to int64, buffer []byte, visit func([]byte, int64) error) ([]BlockSum, error) {
 	s := Stream{At: r.SkipHole(from, to)}
 	for s.At < to {
-		piece := buffer[:min(readSize, to-s.At)]
+		piece := buffer[:min(int64(len(buffer)), to-s.At)]
 		if err := cmp.Or(ctx.Err(), disk.ReadAt(r.FD, piece, s.At)); err != nil {
+			return nil, err
+		} else if err := visit(piece, s.At); err != nil {
 			return nil, err
 		}
 		if s.Add(piece); s.At%Block == 0 {

@@ -151,6 +151,12 @@ func (s *Stage) Detach() int {
 	return fd
 }
 
+// Leave is Detach for a file that is to stay under its temporary name.
+func (s *Stage) Leave() int {
+	s.named = false
+	return s.Detach()
+}
+
 // Close drops the file, unless it has been placed. Closing twice is harmless.
 func (s *Stage) Close() {
 	if s.named {

@@ -24,8 +24,9 @@ import (
 // format is the version of the file, which its first record states. Version 2
 // adds a Held record without a Holder, and notes on a file's writers. Version 3
 // adds records of directories, the flag Linked, and notes on edits and renames.
-// A file of an earlier version reads the same.
-const format = 3
+// Version 4 adds tables of replicas, and notes on rules and disks. A file of an
+// earlier version reads the same.
+const format = 4
 
 // The kinds of record in the file.
 const (
@@ -164,7 +165,7 @@ func (l *Ledger) write() error {
 	return nil
 }
 
-// CachedBytes is the size of all Cached files.
+// CachedBytes is the size of the Cached files of all tables that are not exempt.
 func (l *Ledger) CachedBytes() int64 { return l.cached.Load() }
 
 func appendNote(b []byte, key, value string) []byte {

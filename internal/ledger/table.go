@@ -13,6 +13,9 @@ type Table struct {
 
 	ledger  *Ledger
 	records records
+	// cached is the size of its Cached files, which the Ledger counts unless it is exempt.
+	cached int64
+	exempt bool
 }
 
 // Table returns a table, which is empty if it is new.
@@ -34,6 +37,23 @@ func (l *Ledger) Drop(t *Table) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	delete(l.tables, [2]string{t.Namespace, t.Root})
+}
+
+// Exempt leaves the table out of Ledger.CachedBytes.
+func (t *Table) Exempt() {
+	t.ledger.mu.Lock()
+	defer t.ledger.mu.Unlock()
+	if !t.exempt {
+		t.exempt = true
+		t.ledger.cached.Add(-t.cached)
+	}
+}
+
+// CachedBytes is the size of its Cached files.
+func (t *Table) CachedBytes() int64 {
+	t.ledger.mu.RLock()
+	defer t.ledger.mu.RUnlock()
+	return t.cached
 }
 
 // Empty reports whether the table has no record.
@@ -111,11 +131,15 @@ func (t *Table) Select(test func(name string, r *Record) bool) []string {
 
 func (t *Table) set(name string, r *Record) {
 	l, old := t.ledger, t.records.find(name)
+	before := t.cached
 	if old != nil && old.Cached() {
-		l.cached.Add(-old.Size)
+		t.cached -= old.Size
 	}
 	if r != nil && r.Cached() {
-		l.cached.Add(r.Size)
+		t.cached += r.Size
+	}
+	if !t.exempt {
+		l.cached.Add(t.cached - before)
 	}
 	switch {
 	case r != nil && old != nil:

@@ -13,9 +13,9 @@ import (
 
 const (
 	// Version is the oldest version of the protocol that this release speaks,
-	// and NewestVersion the newest, which adds what a mount needs.
+	// and NewestVersion the newest, which adds the requests from KEEP on.
 	Version       = 1
-	NewestVersion = 5
+	NewestVersion = 6
 	// MaxPayload bounds the payload of a frame.
 	MaxPayload = 1 << 20
 	// RequestHeader and ReplyHeader are the sizes of the fixed parts.
@@ -75,6 +75,10 @@ const (
 	OpStreamError
 	OpLook
 	OpMount
+	OpKeep
+	OpKept
+	OpWhy
+	OpTrace
 )
 
 // Flags qualify a request.
@@ -104,6 +108,7 @@ const (
 	Rewrites
 	Unseen
 	TakesFile
+	Now
 )
 
 // Has reports whether any of the given flags is set.

@@ -12,8 +12,8 @@ import (
 // format is the version of catalog entries. A batch is that byte, the name of
 // the node that wrote it, its serial, and entries. Version 1 has no serial, one
 // byte of flags, no MovesSeen, and no kind after Seal. Version 3 adds Settled, and snapshots,
-// and version 4 the flag Tree.
-const format = 4
+// version 4 the flag Tree, and version 5 rules.
+const format = 5
 
 // Kind says what an entry records.
 type Kind uint8
@@ -61,6 +61,9 @@ const (
 	// Settled says that the node's ledger has caught up with the start of generation
 	// Ref, which is named by Sum. Its Version means nothing.
 	Settled
+	// Save and Replicate set or end a Rule.
+	Save
+	Replicate
 )
 
 // IsEvent reports whether the entry is of a task or a seal.
@@ -107,6 +110,8 @@ const (
 
 	// lasting are the flags that describe a version, and not its entry.
 	lasting = Conditional - 1
+	// Deletes makes a Save follow renames and removals.
+	Deletes = Strict
 )
 
 // Item describes one version of a name.
@@ -219,7 +224,7 @@ func parseBatch(batch []byte, visit func(Entry)) (s serial, err error) {
 
 func (e *Entry) check() error {
 	switch {
-	case e.Kind < File || e.Kind > Settled || e.Size < 0 || e.Version == 0 || e.Version >= 1<<63:
+	case e.Kind < File || e.Kind > Replicate || e.Size < 0 || e.Version == 0 || e.Version >= 1<<63, e.Kind.IsRule() && !e.Rule().isSound():
 		return fmt.Errorf("a senseless entry for %q", e.Name)
 	case !ValidName(e.Name) && (e.Name != "" || !e.Kind.IsEvent() && e.Kind < End):
 		return fmt.Errorf("the bad name %q", e.Name)

@@ -54,7 +54,7 @@ func Keys(batch []byte, visit func(key uint64)) {
 	}
 	_ = ParseBatch(batch, func(e Entry) {
 		switch e.Kind {
-		case Lease, EndLease, Settled:
+		case Lease, EndLease, Settled, Save, Replicate:
 		case Move, HardLink:
 			named(e.Text)
 			fallthrough

@@ -178,3 +178,9 @@ func (m *Mirror) FreshWithin(age time.Duration) bool {
 	at := m.freshAt.Load()
 	return at != 0 && time.Since(m.born)-time.Duration(at) < age
 }
+
+// Observed returns once the Observer has heard of all that the Mirror shows.
+func (m *Mirror) Observed() {
+	m.applying <- struct{}{}
+	<-m.applying
+}

@@ -30,6 +30,16 @@ type Moved struct {
 	from generation
 }
 
+// rename takes a name from one side of a rename to the other.
+func (m *Moved) rename(name, from, to string) string {
+	if rest, ok := Below(from, name); ok && !m.Link {
+		return to + rest
+	} else if rest, ok := Below(to, name); ok && m.Exchange {
+		return from + rest
+	}
+	return name
+}
+
 // movesAfter returns the renames and links past a number that are not forgotten.
 func (v *view) movesAfter(number int) []Moved {
 	i, _ := slices.BinarySearchFunc(v.moves, number+1, func(m Moved, number int) int { return cmp.Compare(m.Number, number) })

@@ -173,6 +173,35 @@ func (m *Mirror) Missed(done int, last uint64) (missed []Moved, count int) {
 	return missed, v.moveCount
 }
 
+// Moves is how many renames and links the log has had.
+func (m *Mirror) Moves() int {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.view.moveCount
+}
+
+// RenamedSince returns what has become of a name in the renames past a number, as far as those are remembered.
+func (m *Mirror) RenamedSince(name string, moves int) string {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	for _, move := range m.view.movesAfter(moves) {
+		name = move.rename(name, move.From, move.To)
+	}
+	return name
+}
+
+// FormerNames returns up to limit of those that what has a name now may have had, the latest first.
+func (m *Mirror) FormerNames(name string, limit int) (names []string) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	for _, move := range slices.Backward(m.view.moves) {
+		if former := move.rename(name, move.To, move.From); former != name && len(names) < limit {
+			name, names = former, append(names, former)
+		}
+	}
+	return names
+}
+
 // LastMove returns the ID of the last rename or link, or zero if that is forgotten.
 func (m *Mirror) LastMove() uint64 {
 	m.mu.RLock()

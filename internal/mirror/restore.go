@@ -82,7 +82,7 @@ func (r *replay) readRecord(t tag) bool {
 		r.runs[id] = &run{node: node, number: r.number(), last: r.from()}
 	case tagToken:
 		r.tokens.add(r.number(), struct{}{})
-	case tagUnfinished, tagClaim, tagLease:
+	case tagUnfinished, tagClaim, tagLease, tagRule:
 		return ParseBatch(r.in.Bytes(), func(e Entry) { r.readOfEntry(t, e) }) == nil
 	case tagBegin, tagAdvisoryBegin:
 		name, id := r.text(), event{r.text(), r.number()}
@@ -121,6 +121,8 @@ func (r *replay) readOfMember(t tag, m *member) {
 func (r *replay) readOfEntry(t tag, e Entry) {
 	if t == tagClaim {
 		r.claims[e.Name] = e
+	} else if t == tagRule {
+		r.rules[e.Rule().RuleID] = e.Rule()
 	} else if t == tagLease {
 		r.leases[event{e.Owner, e.Version}] = e
 	} else if run := r.runs[r.number()]; run != nil {

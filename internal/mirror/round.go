@@ -146,3 +146,29 @@ func (v *view) outcome(name string) Outcome {
 	}
 	return Outcome{r.sealed, r.failure}
 }
+
+// Progress is how far the tasks that produce a directory have come.
+type Progress struct {
+	Outcome
+	Dir string
+	// Writers is how many tasks there are to be, and Done how many have exited 0.
+	Writers, Done int64
+	// Running has the node of each task that has not ended.
+	Running []string
+}
+
+// Progress returns that of the directory that a name waits for, if any task has begun one or it is sealed.
+func (m *Mirror) Progress(name string) (p Progress, ok bool) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	dir, r := m.view.governing(name)
+	if r == nil {
+		return p, false
+	}
+	p = Progress{Outcome: m.view.outcome(name), Dir: dir, Writers: max(r.writers, r.begun), Done: r.done}
+	for task := range r.running {
+		p.Running = append(p.Running, task.owner)
+	}
+	slices.Sort(p.Running)
+	return p, true
+}

@@ -12,7 +12,7 @@ import (
 	"dyad/internal/wire"
 )
 
-// Snapshots of version 3 have the same records.
+// Snapshots of versions 3 and 4 lack only tagRule.
 const snapshotFormat, oldestSnapshot = 0x80 | format, 0x80 | 3
 
 type tag byte
@@ -42,6 +42,7 @@ const (
 	tagDir
 	tagFile
 	tagAdvisoryBegin
+	tagRule
 )
 
 func isSnapshot(batch []byte) bool {
@@ -128,6 +129,9 @@ func (v *view) snapshot() [][]byte {
 	}
 	for name, r := range v.rounds {
 		w.addRound(name, r)
+	}
+	for _, r := range v.rules {
+		w.addEntry(tagRule, new(r.Entry(1)))
 	}
 	w.addDir("", v.top)
 	return w.parts

@@ -23,6 +23,8 @@ type view struct {
 	// relinked holds the files with several names that ledgers have put back.
 	relinked map[event]*stored
 	rounds   map[string]*round
+	// rules outlast a Stop.
+	rules map[RuleID]Rule
 	// events counts the task and seal entries so far.
 	events int
 	// moves holds those of the moveCount renames and links that are not forgotten.
@@ -66,7 +68,7 @@ func (c *Change) Names(yield func(string) bool) {
 const ignored = unix.EALREADY
 
 func newView(node string) *view {
-	v := &view{withdrawn: map[uint64]dated[uint64]{}, members: map[string]*member{}, hidden: map[uint64]int32{},
+	v := &view{withdrawn: map[uint64]dated[uint64]{}, members: map[string]*member{}, hidden: map[uint64]int32{}, rules: map[RuleID]Rule{},
 		repeats: repeats{runs: map[uint64]*run{}}, generations: generations{left: minEntries}, own: newOwn(node)}
 	v.clear()
 	return v
@@ -92,6 +94,8 @@ func (v *view) apply(e Entry) Change {
 		if !v.applyEvent(e) {
 			c.Refusal = ignored
 		}
+	case e.Kind.IsRule():
+		c.Refusal = v.applyRule(&e)
 	case e.IsRequest():
 		c.Refusal = v.request(&c)
 	case !v.followMoves(&c.Entry):

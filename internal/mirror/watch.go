@@ -106,7 +106,7 @@ func (m *Mirror) WakeAll() {
 func (m *Mirror) announce(changes []Change) {
 	for i := range changes {
 		switch c := &changes[i]; {
-		case c.Refusal != 0 || c.Kind == Lease || c.Kind == EndLease || c.Kind == Settled:
+		case c.Refusal != 0 || c.Kind == Lease || c.Kind == EndLease || c.Kind >= Settled:
 		case c.Kind == Link || c.Kind.IsEvent():
 			// Links and seals bear on names below them, and are rare.
 			m.WakeAll()

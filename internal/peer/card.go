@@ -6,6 +6,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"dyad/internal/disk"
 )
 
 // Card is what a node announces in the roster.
@@ -81,8 +83,7 @@ func (c *Card) modeNames() string {
 // thisMachine names the kernel and the namespaces that shared memory needs.
 // Nodes in different network namespaces stand for different machines.
 func thisMachine() string {
-	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	id := strings.TrimSpace(string(boot))
+	id := disk.BootID()
 	for _, space := range []string{"ipc", "pid", "net"} {
 		link, _ := os.Readlink("/proc/self/ns/" + space)
 		id += " " + link

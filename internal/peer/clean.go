@@ -38,12 +38,11 @@ const (
 // name. It goes on past a node that fails. With DryRun it returns the records
 // of local.Cleaned.
 func (r *Router) Clean(ctx context.Context, namespace, name string, flags Flags) (listed []byte, err error) {
-	cards, err := r.Members(ctx)
+	nodes, err := r.Nodes(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("cannot reach the catalog: %w: see `dyad status`", err)
+		return nil, err
 	}
 	req := Request{Op: Clean, Flags: flags, Namespace: namespace, Name: name, ID: request.ID(ctx)}
-	nodes := Sorted(cards)
 	lists, errs := make([][]byte, len(nodes)), make([]error, len(nodes))
 	var calls sync.WaitGroup
 	for i, node := range nodes {

@@ -28,8 +28,18 @@ func (e noAnswer) Error() string { return fmt.Sprintf("no answer in %v", e.limit
 func (e noAnswer) Unwrap() error { return e.cause }
 
 // Sorted puts nodes in the order that people expect: 2 before 10.
-func Sorted(cards map[string]Card) []string {
-	return slices.SortedFunc(maps.Keys(cards), func(a, b string) int { return cmp.Or(len(a)-len(b), cmp.Compare(a, b)) })
+func Sorted(cards map[string]Card) []string { return slices.SortedFunc(maps.Keys(cards), CompareNodes) }
+
+// CompareNodes is the order of Sorted.
+func CompareNodes(a, b string) int { return cmp.Or(len(a)-len(b), cmp.Compare(a, b)) }
+
+// Nodes returns the group's, in order.
+func (r *Router) Nodes(ctx context.Context) ([]string, error) {
+	cards, err := r.Members(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("cannot reach the catalog: %w: see `dyad status`", err)
+	}
+	return Sorted(cards), nil
 }
 
 // askAll sends one control request to each of nodes, all at once.
@@ -67,6 +77,7 @@ func (r *Router) Status(ctx context.Context) (local.Status, error) {
 			rows[i] = local.NodeStatus{Name: nodes[i], PID: card.PID, DTL: card.modeNames(), Error: err.Error()}
 		}
 	})
+	r.explainWaits(ctx, rows)
 	return local.Status{Nodes: rows}, err
 }
 
@@ -87,24 +98,26 @@ func (r *Router) StopOthers(ctx context.Context) (silent map[string]error, err e
 	return silent, err
 }
 
-// FindCopy returns a node, other than those in skip, that has the version.
-// Copies are not in the catalog, since that would make every read a write.
-func (r *Router) FindCopy(ctx context.Context, req Request, skip map[string]bool) (string, bool) {
+// FindCopy returns a node, other than those to skip, that has the version. Copies are not in the
+// catalog, since that would make every read a write. Without one, older may say where an older version is kept.
+func (r *Router) FindCopy(ctx context.Context, req Request, skip func(node string) bool) (holder, older string) {
 	cards, _ := r.Members(ctx)
-	nodes := slices.DeleteFunc(Sorted(cards), func(node string) bool { return skip[node] })
+	nodes := slices.DeleteFunc(Sorted(cards), skip)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	holders := make(chan string, len(nodes))
+	var mu sync.Mutex
 	req.Op, req.Flags = Check, req.Flags&OneBlock
 	r.askAll(ctx, nodes, req, func(i int, answer Answer, err error) {
+		mu.Lock()
+		defer mu.Unlock()
 		if err == nil && answer.Status == OK {
-			holders <- nodes[i]
+			holder = cmp.Or(holder, nodes[i])
 			cancel()
+		} else if answer.Status == Missing {
+			older = cmp.Or(older, string(answer.Text))
 		}
 	})
-	close(holders)
-	node, ok := <-holders
-	return node, ok
+	return holder, older
 }
 
 // Probe makes a small transfer over each route to each node, itself included.

@@ -11,10 +11,10 @@ import (
 
 // The versions of the protocol that this release speaks. Version 2 adds the
 // request's ID, version 3 Prefix and the requests up to Clean, version 4 Catalog,
-// version 5 those up to Tail, and version 6 the rest.
+// version 5 those up to Tail, version 6 those up to Mount, and version 7 the rest.
 const (
 	oldestProtocol = 1
-	newestProtocol = 6
+	newestProtocol = 7
 	// version2Mark starts a request of version 2. One of version 1 starts with
 	// its Op, which never has the high bit.
 	version2Mark = 0x80 | 2
@@ -71,6 +71,21 @@ const (
 	Listing
 	// Mount asks the node to show Namespace at the path in Name, or with Unmount, to cease to.
 	Mount
+	// Trace asks for the node's recorded events, chunk number Offset of them.
+	Trace
+	// KeptReport asks what the node has outstanding.
+	KeptReport
+	// CheckDest asks whether the node can use a destination.
+	CheckDest
+	// Holds asks which of some versions the node has as replicas.
+	Holds
+	// Recheck asks the node to see to a name that is its to keep.
+	Recheck
+	// EndRules asks the node to end every rule.
+	EndRules
+	// Find asks what the node knows of some names, and Explain for the group's word on each.
+	Find
+	Explain
 )
 
 // HoldTime is how long a node keeps an Early or a Tail that has nothing to send.
@@ -105,6 +120,10 @@ const (
 	Following = AsOwner
 	// EndLeases qualifies CatchUp.
 	EndLeases Flags = 1 << 7
+	// Saved has a node answer its own Check, Get, Range or Sums from the destination of `dyad keep`.
+	Saved = SetsTime
+	// Yields marks a Get that no program waits for.
+	Yields = EndLeases
 )
 
 // Request is one message to a node.
@@ -142,7 +161,7 @@ func ParseRequest(message []byte) (Request, error) {
 		id, op = in.Word(), in.Byte()
 	}
 	r := Request{Op(op), Flags(in.Byte()), in.Word(), int64(in.Number()), int64(in.Number()), in.Text(), in.Text(), in.Text(), id}
-	if in.Err() != nil || in.More() || r.Op < Check || r.Op > Mount || r.Offset < 0 || r.Length < 0 || r.Offset+r.Length < 0 {
+	if in.Err() != nil || in.More() || r.Op < Check || r.Op > Explain || r.Offset < 0 || r.Length < 0 || r.Offset+r.Length < 0 {
 		return Request{}, wire.ErrMalformed
 	}
 	return r, nil

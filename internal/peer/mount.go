@@ -2,7 +2,6 @@ package peer
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"dyad/internal/local"
@@ -21,17 +20,16 @@ func (e NothingToDo) Error() string { return string(e) }
 // Mount has every node that runs show a namespace at a path, or with undo cease
 // to, and returns the failures. If a node cannot mount, those that have just done so undo it.
 func (r *Router) Mount(ctx context.Context, point, namespace string, undo bool) ([]local.NodeFailure, error) {
-	cards, err := r.Members(ctx)
+	nodes, err := r.Nodes(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("cannot reach the catalog: %w: see `dyad status`", err)
-	} else if len(cards) == 0 {
+		return nil, err
+	} else if len(nodes) == 0 {
 		return nil, local.ErrNoService
 	}
 	req := Request{Op: Mount, Namespace: namespace, Name: point, ID: request.ID(ctx)}
 	if undo {
 		req.Flags = Unmount
 	}
-	nodes := Sorted(cards)
 	answers := make([]Answer, len(nodes))
 	r.askAllWithin(ctx, mountTime, nodes, req, func(i int, answer Answer, err error) {
 		if answers[i] = answer; err != nil && !IsDown(err) {

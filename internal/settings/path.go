@@ -87,3 +87,13 @@ func Below(dir, path string) (name string, ok bool) {
 	}
 	return strings.TrimPrefix(rest, "/"), true
 }
+
+// Overlap reports whether one directory is, or lies below, the other.
+func Overlap(a, b string) bool {
+	_, below := Below(a, b)
+	_, above := Below(b, a)
+	return a != "" && b != "" && (below || above)
+}
+
+// ForNode puts a node's name in a path.
+func ForNode(path, node string) string { return strings.ReplaceAll(path, "{node}", node) }

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import os
 import shutil
-import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydyad import _native
+from pydyad._command import run
 from pydyad.bindings import Dyad
-from pydyad.errors import error_for
 
 
 @dataclass(frozen=True)
@@ -35,31 +33,23 @@ class Node:
         return Dyad.connect(self.settings)
 
 
-def _run(arguments: list[str], environ: dict[str, str] | None) -> None:
-    command = [str(_native.prefix() / "bin/dyad"), *arguments]
-    ended = subprocess.run(command, env=environ, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-    if ended.returncode != 0:
-        said = os.fsdecode(ended.stderr).strip().removeprefix("dyad: ")
-        raise error_for(errno.EIO, said or f"`dyad {arguments[0]}` exited with {ended.returncode}")
-
-
 def mount(point: _native.AnyPath, *, node: Node | None = None) -> None:
     """Show the group's directory through FUSE on every node, as `dyad mount` does.
 
     {node} in the path stands for each node's name. The group is this process's, or that of node.
     """
-    _run(["mount", "--", os.fsdecode(point)], node.environ if node else None)
+    run(["mount", "--", os.fsdecode(point)], node.environ if node else None)
 
 
 def unmount(point: _native.AnyPath | None = None, *, node: Node | None = None) -> None:
     """Undo mount; without a path, for every mount."""
     points = [] if point is None else [os.fsdecode(point)]
-    _run(["mount", "-u", "--", *points], node.environ if node else None)
+    run(["mount", "-u", "--", *points], node.environ if node else None)
 
 
 def _service_runs() -> bool:
     try:
-        _run(["status"], None)
+        run(["status"], None)
     except OSError as error:
         # After any other failure there may be services, which must not be taken for ours and stopped.
         if "no service is running" not in str(error):
@@ -75,7 +65,7 @@ class Group:
     node. A service that ran before is used and left running. With nodes, it is
     a private group of that many on this machine, each in its own subdirectory.
     Without a directory, a temporary one is used. Other keywords are flags of
-    `dyad start`, such as mode, origin, capacity and posix.
+    `dyad start`, such as mode, origin, capacity, posix and trace.
     """
 
     def __init__(
@@ -107,6 +97,8 @@ class Group:
                 self.nodes = [
                     self._start_private(str(rank), directory, scratch, cleanup) for rank in range(self._count)
                 ]
+                # Results are kept while every node still runs.
+                cleanup.callback(run, ["stop"], self.nodes[0].environ, warns=True)
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -116,9 +108,9 @@ class Group:
 
     def _start_here(self, directory: str, cleanup: contextlib.ExitStack) -> Node:
         ran_before = _service_runs()
-        _run(["start", *self._flags, directory], None)
+        run(["start", *self._flags, directory], None)
         if not ran_before:
-            cleanup.callback(_run, ["stop"], None)
+            cleanup.callback(run, ["stop"], None, warns=True)
         with Dyad.connect(_roles("" if "{node}" in directory else directory)) as dyad:
             actual = dyad.cons_path or dyad.prod_path or Path(directory)
         node = Node(actual, _roles(str(actual)))
@@ -129,8 +121,8 @@ class Group:
         own = directory.replace("{node}", name) if "{node}" in directory else f"{directory}/{name}"
         place = {"DYAD_GROUP": "", "DYAD_STATE_DIR": f"{scratch}/state"}
         node = Node(Path(own), {**place, **_roles(own), "DYAD_NODE": name, "FLUX_URI": ""})
-        _run(["start", "--here", *self._flags, own], node.environ)
-        cleanup.callback(_run, ["stop", "--here"], node.environ)
+        run(["start", "--here", *self._flags, own], node.environ)
+        cleanup.callback(run, ["stop", "--here", "--now"], node.environ)
         return node
 
 

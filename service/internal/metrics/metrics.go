@@ -21,12 +21,17 @@ type Metrics struct {
 	// BytesSummed leaves out the bytes that are summed as they arrive. BytesEarly
 	// came while their file was being written, and BytesUnread were read ahead
 	// and have not been opened.
-	BytesSummed, BytesEarly, BytesUnread          atomic.Int64
-	FilesPublished, FilesFetched, FilesFromOrigin atomic.Int64
-	Hits, Evictions, Waiters, OriginListings      atomic.Int64
+	BytesSummed, BytesEarly, BytesUnread             atomic.Int64
+	FilesPublished, FilesFetched, FilesFromOrigin    atomic.Int64
+	Hits, Misses, Evictions, Waiters, OriginListings atomic.Int64
 	// FilesFlushed counts the work of DYAD_FSYNC_WRITE. The other two count the
 	// fetched files that were read ahead, and that were waited for at their owner.
 	FilesFlushed, FilesReadAhead, FilesHandedOver atomic.Int64
+
+	// FilesSaved and BytesSaved went to a destination, and FilesReplicated came as replicas.
+	FilesSaved, BytesSaved, FilesReplicated atomic.Int64
+	// Requests counts those of other nodes' programs for bytes. Transfers is how many that programs wait for are under way, to or from here.
+	Requests, Transfers atomic.Int64
 
 	FetchTime, PublishTime prometheus.Histogram
 }
@@ -49,6 +54,7 @@ func (m *Metrics) Fill(row *local.NodeStatus) {
 	row.FilesPublished, row.FilesFetched, row.FilesFromOrigin = m.FilesPublished.Load(), m.FilesFetched.Load(), m.FilesFromOrigin.Load()
 	row.BytesSummed, row.BytesEarly, row.BytesUnread = m.Summed(), m.BytesEarly.Load(), m.BytesUnread.Load()
 	row.Hits, row.Evictions, row.OriginListings = m.Hits.Load(), m.Evictions.Load(), m.OriginListings.Load()
+	row.Misses, row.FilesSaved, row.BytesSaved, row.FilesReplicated = m.Misses.Load(), m.FilesSaved.Load(), m.BytesSaved.Load(), m.FilesReplicated.Load()
 	row.Retries, row.ChecksumFailures = m.Fetch.Retries.Load(), m.Fetch.ChecksumFailures.Load()
 	row.CatalogAppends, row.CatalogReads = m.Catalog.Appends.Load(), m.Catalog.Reads.Load()
 	row.MeanFetchSeconds, row.MeanPublishSeconds = mean(m.FetchTime), mean(m.PublishTime)

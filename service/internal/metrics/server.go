@@ -22,8 +22,11 @@ type Server struct {
 	done chan struct{}
 }
 
+// Gauges are read from the other parts of the service.
+type Gauges struct{ CachedBytes, ReplicaBytes, OutstandingFiles, OutstandingBytes, FailedFiles func() int64 }
+
 // Serve listens at an address; one without a host means loopback.
-func (m *Metrics) Serve(address string, cachedBytes func() int64) (*Server, error) {
+func (m *Metrics) Serve(address string, gauges Gauges) (*Server, error) {
 	if !strings.Contains(address, ":") {
 		address = ":" + address
 	}
@@ -35,7 +38,7 @@ func (m *Metrics) Serve(address string, cachedBytes func() int64) (*Server, erro
 		return nil, fmt.Errorf("cannot serve metrics: %w: choose another address, or port 0 for any", err)
 	}
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry(cachedBytes), promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry(gauges), promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
 	s := &Server{Address: listener.Addr().String(), done: make(chan struct{}),
 		http: &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second, MaxHeaderBytes: 16 << 10}}
 	go func() {
@@ -51,7 +54,7 @@ func (s *Server) Close() {
 	<-s.done
 }
 
-func (m *Metrics) registry(cachedBytes func() int64) *prometheus.Registry {
+func (m *Metrics) registry(gauges Gauges) *prometheus.Registry {
 	r := prometheus.NewRegistry()
 	r.MustRegister(m.FetchTime, m.PublishTime, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	// The bytes of a transfer are counted as it begins, and taken back if it
@@ -79,13 +82,21 @@ func (m *Metrics) registry(cachedBytes func() int64) *prometheus.Registry {
 		{"read_ahead_files_total", "Files fetched before a program opened them.", m.FilesReadAhead.Load},
 		{"handed_over_files_total", "Files that a program waited for.", m.FilesHandedOver.Load},
 		{"hits_total", "Opens that found their copy here.", m.Hits.Load},
+		{"misses_total", "Opens that had to fetch their file, or read it from the origin.", m.Misses.Load},
 		{"retries_total", "Transfers tried again.", m.Fetch.Retries.Load},
 		{"evictions_total", "Copies evicted.", m.Evictions.Load},
 		{"checksum_failures_total", "Transfers that failed their checksum.", m.Fetch.ChecksumFailures.Load},
 		{"catalog_appends_total", "Batches sent to the catalog.", m.Catalog.Appends.Load},
 		{"catalog_reads_total", "Pages asked of the catalog.", m.Catalog.Reads.Load},
 		{"waiters", "Requests that are waiting for a name.", m.Waiters.Load},
-		{"cached_bytes", "Bytes of copies on this node.", cachedBytes},
+		{"cached_bytes", "Bytes of copies on this node.", gauges.CachedBytes},
+		{"saved_files_total", "Files written to a destination of dyad keep.", m.FilesSaved.Load},
+		{"saved_bytes_total", "File bytes written there.", m.BytesSaved.Load},
+		{"replicated_files_total", "Files fetched as replicas.", m.FilesReplicated.Load},
+		{"replica_bytes", "Bytes of replicas on this node.", gauges.ReplicaBytes},
+		{"keep_outstanding_files", "Files that this node has yet to save or replicate.", gauges.OutstandingFiles},
+		{"keep_outstanding_bytes", "Their bytes.", gauges.OutstandingBytes},
+		{"keep_failed_files", "Those of them whose last try has failed.", gauges.FailedFiles},
 	} {
 		opts := prometheus.Opts{Namespace: "dyad", Name: series.name, Help: series.help}
 		value := func() float64 { return float64(series.value()) }

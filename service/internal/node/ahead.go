@@ -8,6 +8,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -237,11 +238,16 @@ func (c *Caller) fetchBundle(ctx context.Context, dir *store.Dir, entries []mirr
 	if len(wanted) == 0 {
 		return
 	}
-	asked := proc.Uptime()
+	asked, began := proc.Uptime(), time.Now()
 	c.fetch.Bundle(ctx, wanted, func(i int, body []byte) {
 		if c.installSmall(ctx, transfers[i], wanted[i], body) {
 			c.node.store.TakeLease(wanted[i].Name, wanted[i].Version, asked)
 			fetched[slices.Index(entries, wanted[i])] = true
+			if c.node.store.Trace != nil {
+				// Each file has the time since the one before.
+				c.recordTransfer(wanted[i], wanted[i].Owner, wanted[i].Size, began, nil)
+				began = time.Now()
+			}
 		}
 	})
 	// Ending them together wakes a program that has caught up only once.

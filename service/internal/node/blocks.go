@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"time"
 
 	"dyad/client/fetch"
 	"dyad/internal/checksum"
@@ -62,7 +63,7 @@ func (c *Caller) sourceOf(p *store.Partial) mirror.Entry {
 
 func (c *Caller) obtain(ctx context.Context, p *store.Partial, index int64, ahead bool) error {
 	return p.Obtain(ctx, index, c.Capacity, func(buffer []byte) (err error) {
-		e, offset := c.sourceOf(p), index*checksum.Block
+		e, offset, began := c.sourceOf(p), index*checksum.Block, time.Now()
 		switch {
 		case e.Version == 0:
 		case p.List.Size > 0:
@@ -73,6 +74,7 @@ func (c *Caller) obtain(ctx context.Context, p *store.Partial, index int64, ahea
 		if e.Version == 0 || errors.Is(err, fetch.ErrLost) {
 			return c.originBlock(ctx, p, offset, buffer, ahead)
 		}
+		c.recordTransfer(e, e.Owner, int64(len(buffer)), began, err)
 		return err
 	})
 }

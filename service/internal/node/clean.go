@@ -1,10 +1,8 @@
 package node
 
 import (
-	"cmp"
 	"context"
 
-	"dyad/catalog"
 	"dyad/internal/failure"
 	"dyad/internal/local"
 	"dyad/internal/peer"
@@ -14,14 +12,10 @@ import (
 // Without a path that is the whole namespace or, with local.Tree, all of them.
 // With local.DryRun it only returns the records of local.Cleaned.
 func (c *Caller) Clean(ctx context.Context, path string, flags local.Flags) ([]byte, error) {
-	namespace, name := cmp.Or(c.Namespace, catalog.DefaultNamespace), ""
-	if path != "" {
-		t, err := c.mustManage(path)
-		if err != nil {
-			return nil, err
-		}
-		name = t.Name
-	} else if flags.Has(local.Tree) {
+	namespace, name, err := c.Scope(path)
+	if err != nil {
+		return nil, err
+	} else if path == "" && flags.Has(local.Tree) {
 		namespace = ""
 	}
 	var how peer.Flags

@@ -37,7 +37,7 @@ func (c *Caller) decide(ctx context.Context, t target, q query, here *store.Loca
 		return c.decideOwn(t, q, here)
 	case here.Presence == store.Writing && !r.Owned() && r.Matches(here.Stamp):
 		// Its writer is about to replace a copy, which may be outdated.
-		return found{}, &blocked{reason: here.Reason, polled: true}
+		return found{}, &blocked{reason: here.Reason, polled: true, vague: true}
 	case here.Presence == store.Writing,
 		here.Presence == store.Unfinished && q.refreshed && (!published || isNoNewer(e, r)):
 		if !c.willWait(t, q) || !c.awaitsAbsent(t, q) && (!published && r.Version == 0 || t.IsUnreadable()) {
@@ -96,7 +96,7 @@ func (c *Caller) blockUnlessFinal(t target, q query, reason string) error {
 	case outcome.Sealed && !t.BeingWritten():
 		return failure.ErrAbsent
 	}
-	return &blocked{reason: reason}
+	return &blocked{reason: reason, vague: true}
 }
 
 func taskFailure(outcome mirror.Outcome) error {
@@ -128,7 +128,7 @@ func (c *Caller) decideUnpublished(ctx context.Context, t target, q query, here 
 	}
 	if !c.awaitsAbsent(t, q) {
 		if node, writing := c.space.Writer(t.Name); writing {
-			return found{}, &blocked{reason: "node " + node + " is writing it"}
+			return found{}, &blocked{reason: "node " + node + " is writing it", vague: true}
 		} else if !q.seesDrafts {
 			return found{}, errDraftUnseen
 		}
@@ -185,7 +185,7 @@ func (c *Caller) decidePublished(ctx context.Context, t target, q query, here *s
 		if q.writes || t.WrittenBy(c.reader()) {
 			return found{}, nil
 		}
-		return f, &blocked{reason: "a program on this node has an earlier version open for writing", polled: true}
+		return f, &blocked{reason: "a program on this node has an earlier version open for writing", polled: true, vague: true}
 	}
 	// A fetch needs no confirming: the owner serves only its newest version.
 	fetches := !have && q.need != needEntry && q.need != needVersion && e.Kind != mirror.Link
@@ -205,10 +205,8 @@ func (c *Caller) decidePublished(ctx context.Context, t target, q query, here *s
 	switch {
 	case have:
 		f.published = here.Presence == store.Copied
+		f.hit = q.need != needEntry
 		t.Touch()
-		if q.need != needEntry {
-			c.node.store.Metrics.Hits.Add(1)
-		}
 	case e.Kind == mirror.Link:
 		f.linked = true
 		return f, c.waitIfChanging(t, e, t.InstallLink(ctx, c.reader(), e))
@@ -229,5 +227,5 @@ func (c *Caller) waitIfChanging(t target, e mirror.Entry, err error) error {
 	if outcome := c.space.Outcome(t.Name); outcome.Failure != "" {
 		return taskFailure(outcome)
 	}
-	return &blocked{reason: fmt.Sprintf("it is being changed on node %s, or its writer there failed", e.Owner), polled: true}
+	return &blocked{reason: fmt.Sprintf("it is being changed on node %s, or its writer there failed", e.Owner), polled: true, vague: true}
 }

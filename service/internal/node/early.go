@@ -15,6 +15,7 @@ import (
 	"dyad/internal/peer"
 	"dyad/internal/request"
 	"dyad/internal/retry"
+	"dyad/internal/trace"
 	"dyad/service/internal/store"
 )
 
@@ -83,8 +84,11 @@ func (c *Caller) fillEarly(id uint64, early *store.Early) {
 func (c *Caller) followEarly(ctx context.Context, early *store.Early, writer string) error {
 	from, flags := fetch.Draft{Consumer: &c.fetch, Node: writer, Name: early.Name}, peer.AsOwner|peer.MayRedirect
 	for early.Wanted() {
-		err := from.Early(ctx, flags, early.Old, early.Offset(), early)
-		early.EndReply()
+		offset, began := early.Offset(), time.Now()
+		err := from.Early(ctx, flags, early.Old, offset, early)
+		if early.EndReply(); early.Offset() > offset {
+			c.record(trace.Event{Kind: trace.Transfer, Name: early.Name, Peer: from.Node, Size: early.Offset() - offset, Note: "while it was written"}, began)
+		}
 		_, cannotStore := errors.AsType[*peer.SinkError](err)
 		switch refusal, _ := errors.AsType[peer.Refusal](err); {
 		case err == nil:

@@ -47,7 +47,9 @@ func (c *Caller) fetchInto(ctx context.Context, transfer *store.Transfer, e mirr
 			return failure.ErrOutdated
 		}
 	}
-	began := time.Now()
+	counts, began := c.node.store.Metrics, time.Now()
+	counts.Transfers.Add(1)
+	defer counts.Transfers.Add(-1)
 	if e.Size > checksum.Block {
 		var stop func()
 		ctx, stop = c.whileWanted(ctx, &transfer.Wanted)
@@ -76,9 +78,10 @@ func (c *Caller) fetchInto(ctx context.Context, transfer *store.Transfer, e mirr
 		return stage.Install(ctx, c.reader())
 	})
 	if err == nil {
-		c.node.store.Metrics.FilesFetched.Add(1)
-		c.node.store.Metrics.FetchTime.Observe(time.Since(began).Seconds())
+		counts.FilesFetched.Add(1)
+		counts.FetchTime.Observe(time.Since(began).Seconds())
 	}
+	c.recordTransfer(e, file.Source(), e.Size, began, err)
 	return err
 }
 

@@ -16,7 +16,7 @@ import (
 	"dyad/service/internal/store"
 )
 
-var errUnsealed = &blocked{reason: "it is not sealed, which takes the end of its `dyad run --out` task, or `dyad seal`"}
+var errUnsealed = &blocked{reason: "it is not sealed, which takes the end of its `dyad run --out` task, or `dyad seal`", vague: true}
 
 // List visits what a directory holds besides what is on this node's disk, by
 // its DT_ type, and as local.Hidden what on the disk must not show. visit must

@@ -22,13 +22,17 @@ import (
 	"dyad/internal/failure"
 	"dyad/internal/local"
 	"dyad/internal/settings"
+	"dyad/internal/trace"
 	"dyad/service/internal/origin"
 	"dyad/service/internal/store"
+	"dyad/service/internal/why"
 	"dyad/service/internal/writers"
 )
 
 // Node holds what all programs of a node share.
 type Node struct {
+	Explainer *why.Explainer
+
 	store   *store.Store
 	writers *writers.Writers
 	fetcher *fetch.Fetcher
@@ -48,8 +52,10 @@ type Node struct {
 
 // New returns a Node.
 func New(s *store.Store, w *writers.Writers, f *fetch.Fetcher, origins *origin.Origins, defaultOrigin, stateDir string) *Node {
-	return &Node{store: s, writers: w, fetcher: f, origins: origins, origin: defaultOrigin, ahead: newReadAhead(s.Metrics), streams: newStreams(stateDir),
+	n := &Node{store: s, writers: w, fetcher: f, origins: origins, origin: defaultOrigin, ahead: newReadAhead(s.Metrics), streams: newStreams(stateDir),
 		prefetchQueue: semaphore.NewWeighted(maxPrefetchBytes), prefetchers: semaphore.NewWeighted(prefetchWorkers)}
+	n.Explainer = &why.Explainer{Store: s, Writers: w, Router: f.Router, Waiting: n.Waiting}
+	return n
 }
 
 // Conn is how a call that waits keeps in touch with its program.
@@ -69,6 +75,8 @@ type program struct {
 	settings.Program
 	node *Node
 	pid  int
+	// process is how the trace names it.
+	process trace.Process
 	// door is the process of the mount that makes its calls for it, or zero.
 	door int
 	// space is nil for a program without directories.
@@ -93,6 +101,8 @@ type Caller struct {
 	Follows bool
 	// Opened is the version that the last Open found, if any.
 	Opened uint64
+	// wentToOrigin says that the present call has had its file read from the origin.
+	wentToOrigin bool
 	// toldOfPosix says that it has had the line about removals that stay local.
 	toldOfPosix bool
 
@@ -117,9 +127,9 @@ func (n *Node) Admit(ctx context.Context, pid, door int, chosen settings.Program
 	} else if err != nil {
 		return nil, failure.New(unix.EINVAL, "%w", err)
 	}
-	p := &program{Program: chosen, node: n, pid: pid, door: door}
+	p := &program{Program: chosen, node: n, pid: pid, door: door, process: n.store.Trace.Process(pid)}
 	p.Origin = cmp.Or(p.Origin, n.origin)
-	if Overlap(p.Producer, p.Origin) || Overlap(p.Consumer, p.Origin) {
+	if settings.Overlap(p.Producer, p.Origin) || settings.Overlap(p.Consumer, p.Origin) {
 		return nil, failure.New(unix.EINVAL, "the origin %s overlaps a managed directory: it must lie apart, since it is never written", p.Origin)
 	}
 	if p.Producer != "" || p.Consumer != "" {
@@ -219,7 +229,7 @@ func (c *Caller) notice(line string) {
 func (p *program) posix() bool { return p.node.store.Posix || p.door != 0 }
 
 func (c *Caller) writer() writers.Program {
-	return writers.Program{PID: c.pid, Door: c.door, Task: c.Task, PublishAtExit: c.PublishAtExit, Fsync: c.Fsync, Stamp: c.Stamp, Opening: c.Opening}
+	return writers.Program{PID: c.pid, Door: c.door, Traced: c.process, Task: c.Task, PublishAtExit: c.PublishAtExit, Fsync: c.Fsync, Stamp: c.Stamp, Opening: c.Opening}
 }
 
 // room is the smaller of the capacities that apply to the program's copies.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"time"
 
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sys/unix"
@@ -18,6 +19,7 @@ import (
 	"dyad/internal/mirror"
 	"dyad/internal/peer"
 	"dyad/internal/request"
+	"dyad/internal/trace"
 	"dyad/service/internal/origin"
 	"dyad/service/internal/store"
 )
@@ -98,6 +100,7 @@ func (c *Caller) originBlock(ctx context.Context, p *store.Partial, offset int64
 
 // readAtOrigin fills buffer from the file that an entry describes.
 func (c *Caller) readAtOrigin(e mirror.Entry, buffer []byte, offset int64) error {
+	defer c.record(trace.Event{Kind: trace.Origin, Name: e.Name, Size: int64(len(buffer))}, time.Now())
 	file, stamp, err := c.openAtOrigin(e.Name)
 	if err != nil {
 		return err
@@ -134,6 +137,7 @@ func (c *Caller) openAtOrigin(name string) (file *os.File, stamp disk.Stamp, err
 // first whose claim is in the log. lost is a version that nobody has any more.
 // If all goes well, the caller is told to look again.
 func (c *Caller) loadFromOrigin(ctx context.Context, t target, lost uint64) error {
+	c.wentToOrigin = true
 	version := c.node.store.NewVersion(max(lost, c.space.Newest(t.Name)))
 	transfer, begun := t.BeginTransfer(version)
 	if !begun {
@@ -190,6 +194,7 @@ func (c *Caller) load(ctx context.Context, transfer *store.Transfer) error {
 	defer file.Close()
 	e := mirror.Entry{Item: originItem(stamp.Size, stamp.Mtime, stamp.Mode), Name: transfer.Name}
 	e.Version, e.Flags = transfer.Version, e.Flags|mirror.Summed
+	defer c.record(trace.Event{Kind: trace.Origin, Name: e.Name, Version: e.Version, Size: e.Size}, time.Now())
 	defer request.Follow(ctx, &transfer.Progress)()
 	ctx, stop := c.whileWanted(ctx, &transfer.Wanted)
 	defer stop()
@@ -213,26 +218,17 @@ func (c *Caller) load(ctx context.Context, transfer *store.Transfer) error {
 func (c *Caller) copyFromOrigin(ctx context.Context, file *os.File, stamp disk.Stamp, stage *store.Stage) (uint64, error) {
 	// Parallel file systems reward large reads.
 	buffer := make([]byte, min(stamp.Size, 4*checksum.Block))
-	sum, holes := checksum.Stream{}, checksum.Reader{FD: int(file.Fd())}
-	for sum.At = holes.SkipHole(0, stamp.Size); sum.At < stamp.Size; sum.At = holes.SkipHole(sum.At, stamp.Size) {
-		at := sum.At
-		piece := buffer[:min(int64(len(buffer)), stamp.Size-at)]
-		if _, err := file.ReadAt(piece, at); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return 0, failure.Disk("read it at the origin", err)
-		}
-		if ctx.Err() != nil {
-			return 0, failure.Interrupted(ctx, "the origin does not answer")
-		}
-		if err := stage.WriteAt(piece, at); err != nil {
-			return 0, err
-		}
-		sum.Add(piece)
-		c.node.store.Metrics.BytesFromOrigin.Add(int64(len(piece)))
-	}
-	if after, _ := disk.Fstat(int(file.Fd())); sum.At != stamp.Size || !after.SameBytes(stamp) {
+	reader := checksum.Reader{FD: int(file.Fd()), Moved: func(bytes int64) { c.node.store.Metrics.BytesFromOrigin.Add(bytes) }}
+	list, err := reader.Copy(ctx, stamp.Size, buffer, stage.WriteAt)
+	switch after, _ := disk.Fstat(reader.FD); {
+	case errors.As(err, new(*failure.Error)):
+		return 0, err
+	case err != nil && ctx.Err() != nil:
+		return 0, failure.Interrupted(ctx, "the origin does not answer")
+	case errors.Is(err, io.ErrUnexpectedEOF) || !after.SameBytes(stamp):
 		return 0, failure.New(unix.EBUSY, "it changed at the origin while it was read: try again once it is complete")
+	case err != nil:
+		return 0, failure.Disk("read it at the origin", err)
 	}
-	return stage.Complete(sum.End())
+	return stage.Complete(list)
 }

@@ -156,7 +156,9 @@ func (c *Caller) readRemote(ctx context.Context, t target, e mirror.Entry, p *st
 		if !errors.Is(err, store.ErrNotKept) {
 			return err
 		} else if e.Version != 0 {
+			began := time.Now()
 			err = ranges.ReadAt(ctx, piece, offset)
+			c.recordTransfer(e, e.Owner, int64(len(piece)), began, err)
 		}
 		if e.Version == 0 || errors.Is(err, fetch.ErrLost) && e.Size > checksum.Block {
 			return c.readAtOrigin(e, piece, offset)

@@ -64,6 +64,8 @@ type found struct {
 	linked bool
 	// fetched says that the call has just done that, and awaited that it had to wait.
 	fetched, awaited bool
+	// hit says that the call has found a copy here.
+	hit bool
 	// draft is set if the file is being written, and is to be read as a stream.
 	draft *fetch.Draft
 }
@@ -95,6 +97,7 @@ var (
 // resolve works out a name, waiting if the query says so.
 func (c *Caller) resolve(ctx context.Context, t target, q query) (f found, err error) {
 	awaited := false
+	c.wentToOrigin = false
 	err = c.await(ctx, t, q.waits, func() error {
 		f, err = c.attempt(ctx, t, q)
 		if why, isBlocked := errors.AsType[*blocked](err); isBlocked && q.streams {
@@ -105,13 +108,27 @@ func (c *Caller) resolve(ctx context.Context, t target, q query) (f found, err e
 		awaited = awaited || err != nil
 		return err
 	})
-	f.awaited = awaited
+	if f.awaited = awaited; err == nil {
+		c.countOpen(q, &f)
+	}
 	if awaited && err == nil && f.published && f.draft == nil && q.need == needBytes {
 		c.node.store.Metrics.FilesHandedOver.Add(1)
 	}
 	// The program saw no link there, so another node's rename has just brought it.
 	f.linked = f.linked || c.Follows && f.Stamp.IsLink()
 	return f, err
+}
+
+// countOpen counts a call that wants another node's file, or the origin's, as a hit or a miss.
+// A mount's reads are not counted, since its open has been.
+func (c *Caller) countOpen(q query, f *found) {
+	switch counts := c.node.store.Metrics; {
+	case q.need == needEntry:
+	case c.wentToOrigin, f.fetched, f.remote && !f.partial && (q.need == needVersion || c.door == 0):
+		counts.Misses.Add(1)
+	case f.hit:
+		counts.Hits.Add(1)
+	}
 }
 
 // follow is resolve for a program that leaves links to the service.

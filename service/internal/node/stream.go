@@ -22,6 +22,7 @@ import (
 	"dyad/internal/peer"
 	"dyad/internal/request"
 	"dyad/internal/retry"
+	"dyad/internal/trace"
 	"dyad/service/internal/store"
 )
 
@@ -149,7 +150,11 @@ func (s *stream) tail(ctx context.Context) error {
 	draft.Consumer, s.draft = &s.fetch, nil
 	before, _ := s.space.Lookup(s.file.Name)
 	for {
+		began := time.Now()
 		bytes, err := draft.Read(ctx, s.sum.At)
+		if len(bytes) > 0 {
+			s.record(trace.Event{Kind: trace.Transfer, Name: s.file.Name, Peer: draft.Node, Size: int64(len(bytes)), Note: "as a stream"}, began)
+		}
 		refusal, _ := errors.AsType[peer.Refusal](err)
 		switch {
 		case err == nil:

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"dyad/catalog"
 	"dyad/internal/failure"
 	"dyad/internal/local"
 	"dyad/internal/mirror"
@@ -17,13 +18,6 @@ import (
 
 // neverAwaited are names that programs probe for, and that mostly never come.
 var neverAwaited = []string{"__pycache__", "*.lock", "*-journal", "*-wal", ".ncrc", ".daprc", ".dodsrc", ".Renviron*", ".Rprofile", "ucx.conf", "linux-vdso*.so.1"}
-
-// Overlap reports whether one directory is, or lies below, the other.
-func Overlap(a, b string) bool {
-	_, below := settings.Below(a, b)
-	_, above := settings.Below(b, a)
-	return a != "" && b != "" && (below || above)
-}
 
 // role is a row of the table of waits in docs/files.md. Each waits in the
 // cases of the one before it, and one more.
@@ -82,6 +76,15 @@ func (p *program) mustManage(file string) (target, error) {
 		return t, failure.Plain(unix.ENAMETOOLONG)
 	}
 	return t, failure.New(unix.EINVAL, "this is not a name that can be published")
+}
+
+// Scope returns the namespace and the name that a path stands for. No path stands for all of the namespace.
+func (c *Caller) Scope(path string) (namespace, name string, err error) {
+	var t target
+	if path != "" {
+		t, err = c.mustManage(path)
+	}
+	return cmp.Or(c.Namespace, catalog.DefaultNamespace), t.Name, err
 }
 
 // innermost returns the length of the longest of dirs that holds file.

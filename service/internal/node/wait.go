@@ -15,6 +15,8 @@ import (
 	"dyad/internal/peer"
 	"dyad/internal/request"
 	"dyad/internal/retry"
+	"dyad/internal/text"
+	"dyad/internal/trace"
 	"dyad/service/internal/store"
 )
 
@@ -46,6 +48,8 @@ type blocked struct {
 	certain bool
 	// needsBytes says that the call will fetch the file.
 	needsBytes bool
+	// vague says that other nodes may know a better reason.
+	vague bool
 }
 
 func (b *blocked) Error() string { return b.reason }
@@ -76,6 +80,7 @@ func (c *Caller) await(ctx context.Context, t target, waits bool, try func() err
 			break
 		}
 	}
+	w.failed = err != nil && !errors.Is(err, failure.ErrOutdated)
 	w.end()
 	return err
 }
@@ -100,8 +105,13 @@ type wait struct {
 	timer   *time.Timer
 	polls   retry.Backoff
 	// hangUp receives when the program may have hung up.
-	hangUp             <-chan struct{}
-	began              time.Time
+	hangUp <-chan struct{}
+	// woke is the end of its last sleep.
+	began, woke time.Time
+	// before is the version that was published when it began, if events are recorded.
+	before             uint64
+	failed             bool
+	inquiry            *inquiry
 	announced, noticed bool
 	early              *store.Early
 	// pending is what `dyad status` shows.
@@ -120,6 +130,10 @@ func (c *Caller) beginWait(t target, waits bool) *wait {
 	} else {
 		w = &wait{Caller: c, began: time.Now(), watcher: make(mirror.Watcher, 1), timer: time.NewTimer(noticeAfter)}
 		c.node.store.Metrics.Waiters.Add(1)
+		if c.node.store.Trace != nil {
+			e, _ := c.space.Lookup(t.Name)
+			w.before = e.Version
+		}
 	}
 	w.file, w.waits, w.polls = t.File, waits, retry.New(2*time.Millisecond, 400*time.Millisecond)
 	c.space.Watch(t.Name, w.watcher)
@@ -134,6 +148,15 @@ func (w *wait) end() {
 	if w.pending.Load() != nil {
 		w.node.waits.Delete(w)
 	}
+	if w.node.store.Trace != nil && !w.woke.IsZero() {
+		event := trace.Event{Kind: trace.Wait, Process: w.process, Name: w.file.Name}
+		if e, _ := w.space.Lookup(w.file.Name); w.failed {
+			event.Note = "an error, a timeout or a signal"
+		} else if e.Version != w.before {
+			event.Version, event.Peer = e.Version, e.Owner
+		}
+		w.node.store.Trace.AddSpan(event, w.began, w.woke)
+	}
 }
 
 // prepare readies the next sleep, or says why the wait is over.
@@ -142,11 +165,16 @@ func (w *wait) prepare(ctx context.Context, why *blocked) error {
 	left, limited := request.Left(ctx)
 	// Transfers that came to nothing do not prolong a wait.
 	left = min(left, w.Timeout-waited)
-	switch {
+	// A short timeout is how programs poll, and is not worth a word with every node.
+	explainsTimeout := limited && w.Timeout >= 2*explainAhead
+	if w.conn != nil && (!w.noticed && waited >= noticeAfter-explainAhead || explainsTimeout && left > 0 && left <= explainAhead) {
+		w.inquire(why)
+	}
+	switch reason, _ := w.reason(why); {
 	case ctx.Err() != nil:
-		return failure.Interrupted(ctx, why.reason)
+		return failure.Interrupted(ctx, reason)
 	case limited && left <= 0:
-		return failure.TimedOut(request.Timeout(w.Timeout), why.reason)
+		return failure.TimedOut(request.Timeout(w.Timeout), reason)
 	case !w.waits && !why.certain && waited >= busyGrace:
 		return failure.New(unix.EBUSY, "%s: try again when it is published", why.reason)
 	}
@@ -164,7 +192,7 @@ func (w *wait) prepare(ctx context.Context, why *blocked) error {
 	if !w.announced && waited < announceAfter {
 		pause = min(pause, announceAfter-waited)
 	}
-	for _, due := range [...]time.Duration{noticeAfter - waited, left} {
+	for _, due := range [...]time.Duration{noticeAfter - explainAhead - waited, noticeAfter - waited, left - explainAhead, left} {
 		if due > 0 {
 			pause = min(pause, due)
 		}
@@ -182,12 +210,14 @@ func (w *wait) prepare(ctx context.Context, why *blocked) error {
 }
 
 func (w *wait) sleep(ctx context.Context) error {
+	defer func() { w.woke = time.Now() }()
 	select {
 	case <-w.watcher:
 	case <-w.timer.C:
 	case <-ctx.Done():
 	case <-w.hangUp:
 		if w.conn.GaveUp() {
+			w.failed = true
 			return failure.ErrGaveUp
 		}
 	}
@@ -199,7 +229,7 @@ func (w *wait) tell(why *blocked, waited time.Duration) error {
 	if w.conn == nil {
 		return nil
 	}
-	if w.pending.Swap(&local.Pending{Path: w.file.Path, PID: w.pid, Since: w.began, Reason: why.reason}) == nil {
+	if w.pending.Swap(&local.Pending{Path: w.file.Path, PID: w.pid, Since: w.began, Reason: why.reason, Question: w.question(why)}) == nil {
 		w.node.waits.Store(w, nil)
 	}
 	if !w.announced && (waited >= announceAfter || w.node.store.Metrics.Waiters.Load() > manyWaiters) {
@@ -208,13 +238,14 @@ func (w *wait) tell(why *blocked, waited time.Duration) error {
 			return err
 		}
 	}
-	if w.noticed || waited < noticeAfter {
+	reason, pending := w.reason(why)
+	if w.noticed || waited < noticeAfter || pending {
 		return nil
 	}
 	w.noticed = true
 	return w.conn.Notice(fmt.Sprintf(
-		"%s: still waiting after %v: %s. If its writer was killed, a rerun ends the wait; `dyad status` lists unfinished files, and DYAD_TIMEOUT sets a limit",
-		w.file.Path, noticeAfter, why.reason))
+		"%s: still waiting after %v: %s. `dyad why` asks again, `dyad status` lists all waits, and DYAD_TIMEOUT sets a limit",
+		text.Name(w.file.Path), noticeAfter, reason))
 }
 
 // checkProducers gives up on a task that a long wait depends on, if its node

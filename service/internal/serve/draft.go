@@ -182,7 +182,7 @@ func (s *Server) sendEarly(ctx context.Context, g *store.Growing, req *peer.Requ
 func (s *Server) sendBlocks(req *peer.Request, reply *dtl.Reply, fd int, from, to int64) {
 	reply.Head = wire.AppendWord(peer.Head{Status: peer.OK, Length: fetch.EarlyHead + max(0, to-from)}.Append(reply.Head), uint64(from))
 	if fd >= 0 {
-		s.attachFile(req.From, reply, fd, from, to-from)
+		s.attachFile(req, reply, fd, from, to-from)
 	}
 }
 

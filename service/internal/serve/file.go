@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"dyad/internal/failure"
 	"dyad/internal/ledger"
 	"dyad/internal/peer"
+	"dyad/internal/text"
 	"dyad/service/internal/store"
 )
 
@@ -30,6 +32,12 @@ func (s *Server) file(ctx context.Context, req *peer.Request, reply *dtl.Reply) 
 	sp := s.store.Find(req.Namespace)
 	if sp == nil {
 		return missing
+	} else if req.Flags&peer.Saved != 0 {
+		return s.saved(ctx, sp, req, reply)
+	} else if req.Flags&peer.Yields != 0 {
+		s.control.Yield(ctx)
+	} else if req.Op == peer.Get || req.Op == peer.Range {
+		s.store.Metrics.Requests.Add(1)
 	}
 	if req.Flags&peer.AsOwner == 0 && req.From != s.store.Node {
 		if p := sp.FindPartial(req.Name, req.Version); p != nil {
@@ -45,11 +53,26 @@ func (s *Server) file(ctx context.Context, req *peer.Request, reply *dtl.Reply) 
 	}
 	a := missing
 	for _, d := range sp.DirsWith(req.Name) {
-		if a = s.recheckedFile(ctx, d.File(req.Name), req, reply); a != missing {
-			break
+		f := d.File(req.Name)
+		if found := s.recheckedFile(ctx, f, req, reply); found != missing {
+			return found
+		} else if req.Op == peer.Check && d.HoldsReplicas() && f.Inspect(store.Reader{}).Presence == store.Copied {
+			a.text = fmt.Sprintf("an older version is kept on node %s, at %s", s.store.Node, text.Name(f.Path))
 		}
 	}
 	return a
+}
+
+// saved answers this node's own fetches from the destination of `dyad keep`.
+func (s *Server) saved(ctx context.Context, sp *store.Space, req *peer.Request, reply *dtl.Reply) answer {
+	if req.From != s.store.Node {
+		return missing
+	}
+	f, r, older := s.control.Saved(sp, req.Name, req.Version)
+	if r.Version == 0 {
+		return answer{peer.Missing, older}
+	}
+	return s.fileAs(ctx, f, r, req, reply)
 }
 
 // recheckedFile is recordedFile, with a second look at a file that has changed
@@ -77,7 +100,10 @@ func (s *Server) recheckedFile(ctx context.Context, f store.File, req *peer.Requ
 }
 
 func (s *Server) recordedFile(ctx context.Context, f store.File, req *peer.Request, reply *dtl.Reply) answer {
-	r := f.Record()
+	return s.fileAs(ctx, f, f.Record(), req, reply)
+}
+
+func (s *Server) fileAs(ctx context.Context, f store.File, r ledger.Record, req *peer.Request, reply *dtl.Reply) answer {
 	// A caller that checks each block can go on with a file that has grown since it began.
 	outgrown := req.Op == peer.Get && req.Flags&peer.Checked != 0 && r.Owned() && r.Version > req.Version && r.Size >= req.Offset+req.Length
 	if r.Version != req.Version && !outgrown || r.State == ledger.Unpublished || r.State == ledger.Withdrawn || r.IsDir() ||
@@ -118,7 +144,7 @@ func (s *Server) recordedFile(ctx context.Context, f store.File, req *peer.Reque
 func isIntact(f store.File, r ledger.Record, req *peer.Request, now disk.Stamp) bool {
 	// A file that has only grown still starts with the version.
 	return r.Matches(now) && !mayHaveChanged(f, f.Record(), req.Op) ||
-		req.Flags&(peer.Prefix|peer.Checked) != 0 && now.Inode == r.Inode && now.Size >= r.Size && isOnlyAppendedTo(f, r)
+		req.Flags&(peer.Prefix|peer.Checked) != 0 && now.Inode == r.Inode && now.Size >= r.Size && f.IsOnlyAppendedTo(r)
 }
 
 func (s *Server) sendIfUnchanged(ctx context.Context, f store.File, r ledger.Record, req *peer.Request, reply *dtl.Reply) error {
@@ -175,12 +201,6 @@ func sendSums(req *peer.Request, reply *dtl.Reply, list checksum.List) answer {
 	return sendSummed(reply, checksum.Encode(nil, blocks[:min(int64(len(blocks)), min(req.Length, fetch.MaxSums)/checksum.EncodedSize)]))
 }
 
-func isOnlyAppendedTo(f store.File, r ledger.Record) bool {
-	l := f.Lock()
-	defer l.Unlock()
-	return l.Record().Version == r.Version && l.IsOnlyAppendedTo()
-}
-
 func checkStamp(f store.File, r ledger.Record) error {
 	if stamp, _ := disk.Lstat(f.Path); !r.Matches(stamp) {
 		return failure.ErrChanging
@@ -223,15 +243,20 @@ func mayHaveChanged(f store.File, r ledger.Record, op peer.Op) bool {
 // sendFile takes over fd.
 func (s *Server) sendFile(req *peer.Request, reply *dtl.Reply, fd int, head peer.Head) {
 	reply.Head = head.Append(reply.Head)
-	s.attachFile(req.From, reply, fd, req.Offset, head.Length)
+	s.attachFile(req, reply, fd, req.Offset, head.Length)
 }
 
-func (s *Server) attachFile(to string, reply *dtl.Reply, fd int, offset, length int64) {
+func (s *Server) attachFile(req *peer.Request, reply *dtl.Reply, fd int, offset, length int64) {
 	reply.FD, reply.Offset, reply.Length = fd, offset, length
 	// The reader may look at the counter before the transport has finished.
-	s.countServed(to, length)
+	to, awaited := req.From, int64(1)
+	if s.countServed(to, length); req.Flags&peer.Yields != 0 {
+		awaited = 0
+	}
+	s.store.Metrics.Transfers.Add(awaited)
 	reply.Done = func(sent int64) {
 		unix.Close(fd)
+		s.store.Metrics.Transfers.Add(-awaited)
 		s.countServed(to, sent-length)
 	}
 }

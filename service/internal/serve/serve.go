@@ -15,6 +15,7 @@ import (
 	"dyad/catalog"
 	"dyad/dtl"
 	"dyad/internal/disk"
+	"dyad/internal/ledger"
 	"dyad/internal/local"
 	"dyad/internal/mirror"
 	"dyad/internal/peer"
@@ -38,6 +39,12 @@ type Control struct {
 	Mount func(ctx context.Context, point, namespace string, undo bool) error
 	// Changed publishes a file whose mode or time has been set.
 	Changed func(context.Context, store.File) error
+	// Saved finds a version in the destination of `dyad keep`, or else may say what is there.
+	Saved func(sp *store.Space, name string, version uint64) (f store.File, r ledger.Record, older string)
+	// Yield pauses while programs are at work.
+	Yield func(context.Context)
+	// Answerer returns that of a request with JSON.
+	Answerer func(peer.Op) peer.Answerer
 }
 
 // Server answers for one node.
@@ -108,6 +115,7 @@ func (s *Server) dispatch(ctx context.Context, req *peer.Request, reply *dtl.Rep
 		}
 		return s.file(ctx, req, reply), nil
 	case peer.Bundle:
+		s.store.Metrics.Requests.Add(1)
 		return sent, s.bundle(ctx, req, reply)
 	case peer.Join:
 		if req.Flags&peer.Following != 0 && !s.register.has(req.Version) {
@@ -157,6 +165,14 @@ func (s *Server) dispatch(ctx context.Context, req *peer.Request, reply *dtl.Rep
 		if !s.control.TaskRunning(req.Version) {
 			return missing, nil
 		}
+	case peer.Trace:
+		return answer{peer.OK, string(s.store.Trace.Page(req.Offset))}, nil
+	default:
+		body, err := s.control.Answerer(req.Op)(ctx, req.Name)
+		if err != nil {
+			return failed(err), nil
+		}
+		return answer{peer.OK, string(body)}, nil
 	}
 	return ok, nil
 }

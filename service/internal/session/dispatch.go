@@ -119,7 +119,15 @@ func (s *session) dispatch(ctx context.Context, req *local.Request, res *result)
 	case local.OpProbe:
 		err = s.sendJSON(group.Probe(ctx))
 	case local.OpStop:
-		err = group.Stop(ctx, req.Flags.Has(local.Tree))
+		err = s.stop(ctx, req)
+	case local.OpKeep:
+		err = s.keep(ctx, req)
+	case local.OpKept:
+		err = s.kept(ctx, req)
+	case local.OpWhy:
+		err = s.sendJSON(c.Why(ctx, req.Path))
+	case local.OpTrace:
+		err = group.Trace(ctx, s.sendData)
 	case local.OpRoute:
 		res.Payload, err = group.Route(ctx, string(req.Rest))
 	default:

@@ -19,9 +19,11 @@ import (
 	"dyad/internal/disk"
 	"dyad/internal/failure"
 	"dyad/internal/local"
+	"dyad/internal/peer"
 	"dyad/internal/retry"
 	"dyad/internal/socket"
 	"dyad/service/internal/background"
+	"dyad/service/internal/keep"
 	"dyad/service/internal/node"
 )
 
@@ -43,6 +45,10 @@ type Group interface {
 	Stop(ctx context.Context, all bool) error
 	// Mount has every node show a namespace at a path, or with undo cease to.
 	Mount(ctx context.Context, point, namespace string, undo bool) ([]local.NodeFailure, error)
+	// Kept lists the rules of `dyad keep`.
+	Kept(context.Context, peer.KeepQuery) (local.Kept, error)
+	// Trace sends the nodes' events, as trace.Gather does.
+	Trace(ctx context.Context, send func([]byte) error) error
 	// Route returns the group's secret, and then a node's card.
 	Route(ctx context.Context, node string) ([]byte, error)
 }
@@ -52,6 +58,7 @@ type Config struct {
 	Socket string
 	Node   *node.Node
 	Group  Group
+	Keeper *keep.Keeper
 	// Greeting is the answer to HELLO.
 	Greeting []string
 	// Identify returns the pid at the other end of a connection, or refuses it.

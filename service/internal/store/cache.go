@@ -228,6 +228,9 @@ func (c *cache) copiesIn(b *budget) (victims []victim) {
 func (c *cache) copiesOf(dirs []*Dir) (victims []victim) {
 	victims = c.blocksOf(func(p *Partial, _ *block) bool { return slices.Contains(dirs, p.Dir) })
 	for _, d := range dirs {
+		if d.HoldsReplicas() {
+			continue
+		}
 		d.table.Select(func(name string, r *ledger.Record) bool {
 			if r.Cached() && r.Size > 0 {
 				victims = append(victims, victim{dir: d, name: name, used: r.Holder})

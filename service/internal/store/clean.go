@@ -51,15 +51,21 @@ func (sp *Space) Clean(ctx context.Context, how Cleaning) (failed error) {
 	if how.List == nil {
 		sp.dropPartials(how.Top, true)
 	}
-	for _, e := range sp.entries(how.Top) {
+	for _, e := range sp.Entries(how.Top) {
 		if changes && e.Owner == sp.Node {
 			c.own[e.Name] = e.Version
 		}
 	}
 	for _, open := range sp.allDirs() {
+		if how.OnlyCopies && open.HoldsReplicas() {
+			continue
+		}
 		d := sp.Use(open.Root)
 		failed = cmp.Or(failed, c.cleanDir(ctx, d))
 		d.Release()
+	}
+	if changes && how.Top == "" {
+		sp.RemoveReplicas()
 	}
 	// These have no file that could go with them, as after an eviction.
 	for name, version := range c.own {
@@ -71,8 +77,8 @@ func (sp *Space) Clean(ctx context.Context, how Cleaning) (failed error) {
 	return cmp.Or(failed, sp.Commit(ctx, false))
 }
 
-// entries returns what the catalog has at or below a name, each directory after its contents.
-func (sp *Space) entries(top string) (all []mirror.Entry) {
+// Entries returns what the catalog has at or below a name, each directory after its contents.
+func (sp *Space) Entries(top string) (all []mirror.Entry) {
 	sp.Walk(top, func(e mirror.Entry) bool {
 		all = append(all, e)
 		return true
@@ -235,7 +241,7 @@ func (sp *Space) CleanRemains(ctx context.Context, how Cleaning) error {
 	}
 	down := map[string]bool{sp.Node: false, "": false}
 	dirs := map[string]bool{}
-	for _, e := range sp.entries(how.Top) {
+	for _, e := range sp.Entries(how.Top) {
 		if _, asked := down[e.Owner]; !asked {
 			asking, cancel := context.WithTimeout(ctx, trustTime)
 			down[e.Owner], _ = sp.store.Peers.CatchUp(asking, e.Owner, sp.Namespace, false)

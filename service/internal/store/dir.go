@@ -66,7 +66,9 @@ func newDir(sp *Space, root string, copies *copyList) *Dir {
 	d := &Dir{Root: root, Space: sp, store: sp.store, table: sp.store.ledger.Table(sp.Namespace, root), copies: copies,
 		shown: map[string]mirror.Activity{}, locks: map[string]*nameLock{}, drafts: map[string]Draft{}, edits: map[string]*edit{},
 		early: map[string]*Early{}, begun: map[string]uint64{}, modified: map[string]modification{}, rechecking: map[string]struct{}{}, orphans: copies.leftovers()}
-	d.unlocked.L = &d.mu
+	if d.unlocked.L = &d.mu; d.HoldsReplicas() {
+		d.table.Exempt()
+	}
 	return d
 }
 

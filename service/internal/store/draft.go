@@ -155,3 +155,10 @@ func (f File) WrittenBy(who Reader) bool {
 	d := l.Draft()
 	return d != nil && d.WrittenBy(who)
 }
+
+// IsOnlyAppendedTo reports whether the file is being written, and still starts with a record's version.
+func (f File) IsOnlyAppendedTo(r ledger.Record) bool {
+	l := f.Lock()
+	defer l.Unlock()
+	return l.Record().Version == r.Version && l.onlyAppendedTo()
+}

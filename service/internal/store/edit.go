@@ -225,8 +225,8 @@ func (l Locked) IsProposed() bool {
 	return x != nil && x.Proposed != 0 && x.conditional
 }
 
-// IsOnlyAppendedTo reports whether the file still starts with its record's version.
-func (l Locked) IsOnlyAppendedTo() bool {
+// onlyAppendedTo reports whether the file still starts with its record's version.
+func (l Locked) onlyAppendedTo() bool {
 	x, d := l.edit(), l.Draft()
 	return x != nil && d != nil && !x.InPlace && !x.Replaces && !d.Mapped()
 }

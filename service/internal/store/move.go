@@ -150,7 +150,8 @@ func (d *Dir) plan(m *mirror.Moved, asked bool) (steps []step) {
 	case back:
 		add(m.To, m.From, m.Target)
 	}
-	if !forth && !back {
+	// A replica of what is replaced may be all that is left of the name, until its successor is here.
+	if !forth && !back && (!d.HoldsReplicas() || m.Source.Dir) {
 		to.clear(m.Source.Overrides(m.By, d.store.Node), asked, m.Logged)
 	}
 	return steps

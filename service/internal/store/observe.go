@@ -7,6 +7,9 @@ import (
 	"slices"
 	"strconv"
 
+	"golang.org/x/sys/unix"
+
+	"dyad/catalog"
 	"dyad/internal/disk"
 	"dyad/internal/failure"
 	"dyad/internal/ledger"
@@ -53,7 +56,10 @@ func (o observer) Applied(c *mirror.Change) {
 		}
 	case mirror.TaskBegin, mirror.TaskEnd, mirror.Seal:
 		o.dropObsoleteEvents(c.Name)
+	case mirror.Save, mirror.Replicate:
+		o.store.learnRules(c.Rule())
 	}
+	o.store.Keeper.Changed(o.Space, c)
 }
 
 // nameChanged is for one name that has gained or lost a version.
@@ -102,7 +108,9 @@ func (o observer) Refused(c *mirror.Change) {
 		o.turns.makeWayFor(c.Name)
 		return
 	}
-	o.askedIn.Delete(c.Version)
+	if o.askedIn.Delete(c.Version); c.Kind.IsRule() && c.Refusal == unix.EEXIST {
+		o.store.ruleRefused(c.Rule())
+	}
 	for _, d := range o.DirsWith(c.Name) {
 		switch f, r := d.File(c.Name), d.table.Get(c.Name); {
 		case r.Version != c.Version:
@@ -212,6 +220,10 @@ func (o observer) Rebuilt(lineage, sent uint64) {
 	}
 	o.renewActivities()
 	o.replayEvents(sent, removed)
+	if o.Namespace == catalog.DefaultNamespace {
+		o.replayRules()
+	}
+	o.store.Keeper.Rebuilt(o.Space)
 	if err := notes.SetNote(o.lineageKey(), now); err != nil {
 		o.Log.Error().Err(err).Msg("cannot record a change")
 	}

@@ -16,6 +16,7 @@ import (
 	"dyad/internal/mirror"
 	"dyad/internal/request"
 	"dyad/internal/settings"
+	"dyad/internal/trace"
 )
 
 // QuickSum is the most that may be summed under a name's lock.
@@ -33,6 +34,8 @@ type Content struct {
 	Rewritten bool
 	// Appended is the version that the file has only been added to since, if any.
 	Appended ledger.Record
+	// By is the program that has written it.
+	By trace.Process
 
 	began  time.Time
 	sum    uint64
@@ -113,6 +116,9 @@ func (l Locked) Publish(c *Content) error {
 	}
 	err := l.addVersion(r)
 	l.Dir.store.Metrics.PublishTime.Observe(time.Since(c.began).Seconds())
+	if tracer := l.Dir.store.Trace; tracer != nil && err == nil {
+		tracer.Add(trace.Event{Kind: trace.Publish, Process: c.By, Name: l.Name, Version: l.Record().Version, Size: r.Size}, c.began)
+	}
 	return err
 }
 
@@ -250,6 +256,21 @@ func (f File) SetAttributes(version uint64, mode, mtime int64) (bool, error) {
 // this node owns it, or if evenCopy is set. The caller commits the Space.
 func (l Locked) Forget(evenCopy bool) error { return l.forget(evenCopy, nil) }
 
+// ForgetRemoved is Forget for a file that a program has removed, which a destination may follow.
+func (l Locked) ForgetRemoved(evenCopy bool) error { return l.forgetRemoved(evenCopy, nil) }
+
+func (l Locked) forgetRemoved(evenCopy bool, together *Together) error {
+	if l.withdrawsOnForget(evenCopy) {
+		l.Dir.store.Keeper.Leaving(l.Dir.Space, l.Name)
+	}
+	return l.forget(evenCopy, together)
+}
+
+func (l Locked) withdrawsOnForget(evenCopy bool) bool {
+	r := l.Record()
+	return r.State == ledger.Original || evenCopy && r.Version != 0 && !r.IsDir()
+}
+
 func (l Locked) forget(evenCopy bool, together *Together) error {
 	r := l.Record()
 	// The catalog may have the version that a change started from, and not the change.
@@ -261,7 +282,7 @@ func (l Locked) forget(evenCopy bool, together *Together) error {
 	next := ledger.Record{}
 	if r.State == ledger.Withdrawn {
 		next = ledger.Record{State: r.State, Version: r.Version, Sum: r.Sum}
-	} else if r.State == ledger.Original || evenCopy && r.Version != 0 && !r.IsDir() {
+	} else if l.withdrawsOnForget(evenCopy) {
 		next = ledger.Record{State: ledger.Withdrawn, Version: l.Dir.store.NewVersion(r.Version), Sum: withdrawn}
 	}
 	if err := l.put(next); err != nil {
@@ -277,6 +298,9 @@ func (l Locked) forget(evenCopy bool, together *Together) error {
 
 // Withdraw queues the removal of one version, whoever owns it. The caller commits the Space.
 func (f File) Withdraw(version uint64) {
+	if e, _ := f.Dir.Space.Lookup(f.Name); e.Version == version {
+		f.Dir.store.Keeper.Leaving(f.Dir.Space, f.Name)
+	}
 	f.Dir.Space.Queue(withdrawal(f.Name, f.Dir.store.NewVersion(version), version))
 }
 
@@ -293,5 +317,5 @@ func (l Locked) ForgetRenamed(to string, withdraw bool, together *Together) erro
 	if !gone || l.Draft() != nil {
 		return nil
 	}
-	return l.forget(withdraw, together)
+	return l.forgetRemoved(withdraw, together)
 }

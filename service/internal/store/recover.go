@@ -75,12 +75,13 @@ func (s *Store) Resume(ctx context.Context) error {
 		}
 		sp.follow()
 	}
+	s.resumed.Store(true)
 	s.Background.Go(s.sweepNowAndThen)
 	return nil
 }
 
 func (d *Dir) recoverFiles() (drafts []File) {
-	goneCopies := map[string]uint64{}
+	goneCopies, lost := map[string]uint64{}, d.wasLost()
 	for _, name := range d.names() {
 		l := d.File(name).Lock()
 		switch r := l.Record(); {
@@ -90,6 +91,9 @@ func (d *Dir) recoverFiles() (drafts []File) {
 		case !l.IsGone():
 			// The directory's list may have been removed, or be from before there was one.
 			_ = d.copies.follow(l.File, r)
+		case r.State == ledger.Original && lost && d.store.IsKept(d.Space.Namespace, name):
+			// The name stays, and is read from where it was kept.
+			l.putOrLog(ledger.Record{})
 		case r.State == ledger.Original:
 			// Rebuilt sends the withdrawal, unless the namespace is gone.
 			l.putOrLog(ledger.Record{State: ledger.Withdrawn, Version: r.Version + 1, Sum: r.Version})

@@ -57,6 +57,9 @@ func (d *Dir) queueRequest(e mirror.Entry, gaveUp func() bool) bool {
 		return false
 	}
 	sp.askedIn.Store(e.Version, d)
+	if e.Kind == mirror.Move || e.Kind == mirror.Remove || e.Kind == mirror.RemoveDir {
+		d.store.Keeper.Leaving(sp, e.Name)
+	}
 	r.queued = append(r.queued, queuedRequest{sp.Queue(e), e.Name, e.Text})
 	return true
 }

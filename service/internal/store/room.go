@@ -16,16 +16,18 @@ type room struct {
 	cache *cache
 	own   *budget
 	size  int64
+	// exempt is for a replica, which no capacity covers.
+	exempt bool
 }
 
 func (f File) newRoom(capacity int64) room {
 	c := &f.Dir.store.cache
-	return room{cache: c, own: c.useBudget(capacity)}
+	return room{cache: c, own: c.useBudget(capacity), exempt: f.Dir.HoldsReplicas()}
 }
 
 func (r *room) budgets(yield func(*budget) bool) {
 	for _, b := range [...]*budget{r.own, &r.cache.whole} {
-		if b != nil && b.capacity > 0 && !yield(b) {
+		if b != nil && b.capacity > 0 && !r.exempt && !yield(b) {
 			return
 		}
 	}

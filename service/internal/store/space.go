@@ -88,7 +88,9 @@ func newSpace(s *Store, namespace string) *Space {
 func (sp *Space) Use(root string) *Dir {
 	sp.store.marks.shared(root)
 	d := sp.openDir(root)
-	d.copies.restore()
+	if d.copies.restore(); sp.store.resumed.Load() && len(sp.store.Rules()) > 0 {
+		d.NoteDisk()
+	}
 	return d
 }
 
@@ -157,6 +159,7 @@ func (sp *Space) sweep(unused time.Duration) bool {
 			delete(sp.dirs, root)
 			sp.scanned = slices.DeleteFunc(slices.Clone(sp.scanned), func(other *Dir) bool { return other == d })
 			sp.store.ledger.Drop(d.table)
+			_ = sp.store.ledger.SetNote(d.diskKey(), "")
 			sp.store.copyLists.release(d.copies)
 		}
 	}

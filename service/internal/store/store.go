@@ -24,6 +24,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -35,6 +36,7 @@ import (
 	"dyad/internal/ledger"
 	"dyad/internal/mirror"
 	"dyad/internal/request"
+	"dyad/internal/trace"
 	"dyad/service/internal/background"
 	"dyad/service/internal/metrics"
 	"dyad/service/internal/recent"
@@ -60,7 +62,9 @@ type Config struct {
 	Posix      bool
 	Background *background.Group
 	Metrics    *metrics.Metrics
-	Log        zerolog.Logger
+	// Trace is nil without --trace.
+	Trace *trace.Recorder
+	Log   zerolog.Logger
 }
 
 // Peers is what a Store asks of other nodes.
@@ -75,8 +79,9 @@ type Peers interface {
 // Store is what a node has of the group's files.
 type Store struct {
 	Config
-	// Peers and Abandon are set before Recover.
-	Peers Peers
+	// Peers, Keeper and Abandon are set before Recover.
+	Peers  Peers
+	Keeper Keeper
 	// Abandon leaves a file unfinished, for a reason that follows "since".
 	Abandon func(l Locked, reason string)
 
@@ -91,6 +96,11 @@ type Store struct {
 	partials     partials
 	marks        marks
 	lists        lists
+	rules        rules
+	// resumed is set once Resume has returned.
+	resumed atomic.Bool
+	// nowhere is the Dir of the files from Elsewhere. It has no record.
+	nowhere *Dir
 	// usedByPath holds the files that UseByPath was last called for.
 	usedByPath *recent.Cache[File, bool]
 	// granted are this node's leases to others, and held theirs to it.
@@ -114,7 +124,9 @@ func Open(config Config) (*Store, error) {
 	s.cache.init(s)
 	s.lists.init()
 	s.usedByPath = recent.New[File](maxUsedByPath, recent.One[bool])
+	s.nowhere = &Dir{store: s, table: l.Table("", "")}
 	s.continueCounters()
+	s.loadRules()
 	return s, nil
 }
 
@@ -130,7 +142,7 @@ func (s *Store) Close() {
 	s.ledger.Close()
 }
 
-// CachedBytes is the size of all copies, whole and partial.
+// CachedBytes is the size of all copies, whole and partial, but for replicas.
 func (s *Store) CachedBytes() int64 { return s.ledger.CachedBytes() + s.partials.bytes.Load() }
 
 // Spaces returns the namespaces that are open.

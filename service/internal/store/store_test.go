@@ -39,11 +39,19 @@ func tempDir(t *testing.T) string {
 }
 
 // openIn starts a Store whose ledger and catalog lie in dir.
+type noKeeper struct{}
+
+func (noKeeper) RulesChanged()                  {}
+func (noKeeper) Changed(*Space, *mirror.Change) {}
+func (noKeeper) Rebuilt(*Space)                 {}
+func (noKeeper) Leaving(*Space, string)         {}
+
 func openIn(t *testing.T, dir string) (s *Store, stop func()) {
 	shared, err := embedded.Open(dir, tcp.Backend(), dtl.Config{Log: zerolog.Nop()})
 	must(t, err)
 	s, err = Open(Config{Node: "n", LedgerPath: dir + "/ledger", Catalog: shared, Background: background.New(), Metrics: metrics.New(), Log: zerolog.Nop()})
 	must(t, err)
+	s.Keeper = noKeeper{}
 	s.Recover()
 	must(t, s.Resume(t.Context()))
 	return s, func() {

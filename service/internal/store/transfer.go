@@ -20,7 +20,7 @@ type Transfer struct {
 	// Wanted is marked while other calls or nodes wait for it.
 	Wanted request.Progress
 	// Arrived counts its bytes so far.
-	Arrived atomic.Int64
+	Arrived *atomic.Int64
 
 	done chan struct{}
 	err  error
@@ -42,7 +42,7 @@ func (f File) BeginTransfer(version uint64) (t *Transfer, begun bool) {
 	if t = f.transferIn(sp.transfers[f.Name]); t != nil {
 		return t, false
 	}
-	t = &Transfer{File: f, Version: version, done: make(chan struct{}), early: -1}
+	t = &Transfer{File: f, Version: version, Arrived: new(atomic.Int64), done: make(chan struct{}), early: -1}
 	sp.transfers[f.Name] = append(sp.transfers[f.Name], t)
 	return t, true
 }

@@ -81,7 +81,7 @@ func (w *Writers) Removed(at Place, missed, sharesStorage bool) error {
 	if !at.Publishes && r.State == ledger.Original {
 		return l.Mark(0, 0)
 	}
-	return l.Forget(at.Publishes && sharesStorage && r.State == ledger.Identical)
+	return l.ForgetRemoved(at.Publishes && sharesStorage && r.State == ledger.Identical)
 }
 
 // known is what the service knew of a file under its old name.
@@ -157,7 +157,7 @@ func (w *Writers) moveInto(to, from *end, p Program, together *store.Together) o
 	case stamp.IsDir() && to.record.IsDir():
 		return outcome{}
 	case !stamp.IsRegular() && !stamp.IsLink():
-		return outcome{err: to.locked.Forget(to.Publishes)}
+		return outcome{err: to.locked.ForgetRemoved(to.Publishes)}
 	case !to.Publishes:
 		return outcome{err: to.locked.KeepAsEdited()}
 	case t != nil:

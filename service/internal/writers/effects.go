@@ -27,7 +27,8 @@ func (t *tracked) apply(l store.Locked, event draft.Event) outcome {
 		t.giveUpIfDoorDied(l)
 	}
 	x := execution{outcome: outcome{tracked: t}, l: l, content: store.Content{FD: -1}}
-	reason, now := t.Reason(), time.Since(t.writers.started)
+	reason, wasOpen, at := t.Reason(), t.OpenWriters() > 0, time.Now()
+	now := at.Sub(t.writers.started)
 	buffer := effectBuffers.Get().(*[8]draft.Effect)
 	defer effectBuffers.Put(buffer)
 	for more := true; more; {
@@ -45,6 +46,7 @@ func (t *tracked) apply(l store.Locked, event draft.Event) outcome {
 		}
 		t.writers.store.Log.Warn().Str("path", l.Path).Msg("not published: " + t.Reason())
 	}
+	t.noteWriters(l, wasOpen, at)
 	t.writers.follow(t)
 	return x.outcome
 }
@@ -172,7 +174,7 @@ func (x *execution) probe() draft.Event {
 
 func (x *execution) publish(mustSum bool) draft.Event {
 	t, s := x.tracked, x.tracked.writers.store
-	x.content.Flush, x.content.Rewritten = t.fsync, t.CountsAsChanged()
+	x.content.Flush, x.content.Rewritten, x.content.By = t.fsync, t.CountsAsChanged(), t.opener
 	if !mustSum {
 		x.content.Reuse(t.earlier)
 	}

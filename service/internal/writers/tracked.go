@@ -13,6 +13,7 @@ import (
 	"dyad/internal/ledger"
 	"dyad/internal/proc"
 	"dyad/internal/request"
+	"dyad/internal/trace"
 	"dyad/service/internal/draft"
 	"dyad/service/internal/store"
 )
@@ -30,6 +31,9 @@ type tracked struct {
 	// fsync says that one of its writers has asked for that.
 	fsync    bool
 	failedAt time.Time
+	// opener is the first of its latest writers, who came at openedAt.
+	opener   trace.Process
+	openedAt time.Time
 	// door is the process of the mount that has it open for its writers, or zero.
 	door int
 	// refusal says why the catalog has refused the file, until a writer opens it.

@@ -18,8 +18,8 @@ import (
 	"dyad/internal/disk"
 	"dyad/internal/failure"
 	"dyad/internal/ledger"
-	"dyad/internal/local"
 	"dyad/internal/proc"
+	"dyad/internal/trace"
 	"dyad/service/internal/draft"
 	"dyad/service/internal/store"
 )
@@ -68,8 +68,10 @@ type Program struct {
 	// PID is zero for a process in another pid namespace, which cannot be watched.
 	PID int
 	// Door is the process of the mount through which it writes, or zero.
-	Door                 int
-	Task                 uint64
+	Door int
+	Task uint64
+	// Traced is how the trace names it.
+	Traced               trace.Process
 	PublishAtExit, Fsync bool
 	// Stamp orders its opens and releases, unless it is zero. Opening holds, at
 	// a release, the stamps of the opens that are under way.
@@ -109,6 +111,9 @@ func (w *Writers) Opened(ctx context.Context, f store.File, p Program, how draft
 	}
 	if t.fsync = t.fsync || p.Fsync; p.Door != 0 || t.OpenWriters() == 0 {
 		t.door = p.Door
+	}
+	if t.OpenWriters() == 0 {
+		t.opener = p.Traced
 	}
 	t.earlier, event.Task = ledger.Record{}, w.joinTask(t, p)
 	t.noteOpen(l, how, intent, joins)
@@ -234,7 +239,7 @@ func (w *Writers) PublishByHand(ctx context.Context, f store.File, p Program) er
 		return t.run(ctx, l, draft.Event{Kind: draft.Approved, PID: p.PID, Task: w.joinTask(t, p), File: probed(f, sample)})
 	default:
 		l.Unlock()
-		return w.publishAsItIs(ctx, f, &store.Content{FD: fd, Stamp: sample.Stamp, Unverified: !sample.Stable(), Flush: p.Fsync})
+		return w.publishAsItIs(ctx, f, &store.Content{FD: fd, Stamp: sample.Stamp, Unverified: !sample.Stable(), Flush: p.Fsync, By: p.Traced})
 	}
 	l.Unlock()
 	return err
@@ -257,19 +262,4 @@ func (w *Writers) publishAsItIs(ctx context.Context, f store.File, c *store.Cont
 	}
 	f.Dir.Space.Wake(f.Name)
 	return nil
-}
-
-// Unfinished lists the files that will not be published without help.
-func (w *Writers) Unfinished() (all []local.Pending) {
-	for _, d := range w.store.Dirs() {
-		for _, name := range d.DraftNames() {
-			l := d.File(name).Lock()
-			if t := find(l); t != nil && t.Reason() != "" {
-				all = append(all, local.Pending{Path: l.Path, Since: t.failedAt, Reason: t.Reason()})
-			}
-			l.Unlock()
-		}
-		all = append(all, d.Modified()...)
-	}
-	return all
 }
