@@ -43,7 +43,7 @@ func (s *script) programMount(p *program, verb, path string, args []string) (str
 		}
 		return done, nil
 	}
-	return s.programGrowth(p, verb, path, args)
+	return s.programKeep(p, verb, path, args)
 }
 
 // look remembers the version, as a descriptor would.

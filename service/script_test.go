@@ -95,6 +95,8 @@ func (s *script) begin(t *testing.T, words []string) {
 				n.Capacity = int64(s.number(value))
 			case "posix":
 				n.Posix = true
+			case "trace":
+				n.Trace = true
 			case "unchecked":
 				n.NoChecksum = true
 			default:

@@ -172,6 +172,14 @@ func (s *script) nodeStep(n *rigNode, verb string, args []string) (string, error
 		n.stop()
 	case "dies":
 		n.kill()
+	case "is-lost":
+		n.kill()
+		return done, errors.Join(os.RemoveAll(n.Producer), os.RemoveAll(n.StateDir))
+	case "loses-files":
+		return done, errors.Join(os.RemoveAll(n.Producer), os.Mkdir(n.Producer+"-inode", 0o700))
+	case "ends-rules":
+		lost := slices.DeleteFunc(args, func(word string) bool { return word == "" })
+		return done, cmp.Or(n.service.router.Inherit(s.t.Context(), lost), n.service.router.EndRules(s.t.Context(), lost))
 	case "starts":
 		n.start()
 	case "restarts":
@@ -235,6 +243,7 @@ func (n *rigNode) counter(what string) *atomic.Int64 {
 	m := n.service.counts
 	return map[string]*atomic.Int64{"published": &m.FilesPublished, "fetched": &m.FilesFetched, "bytes": &m.Fetch.Bytes,
 		"served": &m.BytesServed, "loaded": &m.FilesFromOrigin, "from-origin": &m.BytesFromOrigin, "flushed": &m.FilesFlushed, "ahead": &m.FilesReadAhead, "hits": &m.Hits,
+		"misses": &m.Misses, "saved": &m.FilesSaved, "saved-bytes": &m.BytesSaved, "replicated": &m.FilesReplicated,
 		"evictions": &m.Evictions, "damaged": &m.Fetch.ChecksumFailures, "appends": &m.Catalog.Appends,
 		"summed": &m.BytesSummed, "early": &m.BytesEarly, "unread": &m.BytesUnread, "requests": &n.requests}[what]
 }
@@ -244,6 +253,12 @@ func (n *rigNode) count(what string) int64 {
 	switch what {
 	case "waiters":
 		count = n.service.status().Waiters
+	case "outstanding":
+		return n.service.status().OutstandingFiles
+	case "replicas":
+		return n.service.store.ReplicaBytes()
+	case "writers":
+		count = n.service.status().Writers
 	case "cached":
 		return n.service.store.CachedBytes()
 	case "unnamed":

@@ -28,40 +28,51 @@ func keepMark(place settings.Place) string {
 	return place.Group + "/dyad/keeping"
 }
 
-// finishKeeping waits until the group's results, or with here this node's, are kept. It reports whether there is any rule.
-func finishKeeping(ctx context.Context, env settings.Env, place settings.Place, here bool) (hasRules bool, err error) {
-	_, unmarked := os.Stat(keepMark(place))
-	var q peer.KeepQuery
-	if here || unmarked != nil && place.FluxURI != "" {
-		// Under Flux each rank has its own mark, which is up to date only if its service runs.
-		c, err := dialIfReady(ctx, env)
-		if err == nil {
-			defer c.Close()
-		}
-		if unmarked != nil && (here || err == nil) {
-			return false, nil
-		} else if err == nil {
-			q.Owner = c.Service().Node
-		} else if here {
-			q.Owner = nodeName(place)
-		}
-	} else if unmarked != nil {
-		return false, nil
-	}
-	err = withControlRouter(ctx, env, place, func(router *peer.Router) error {
-		if kept, _ := router.Kept(ctx, q); unmarked != nil && len(kept.Rules) == 0 {
-			return nil
-		}
-		hasRules = true
-		return awaitAllKept(ctx, env, router, q)
-	})
-	if err != nil && (hasRules || unmarked == nil) {
-		return true, peer.Unsaved(err, "nothing was stopped")
-	}
-	return hasRules, nil
+// finish is a stop's wait for what is outstanding.
+type finish struct {
+	env   settings.Env
+	place settings.Place
+	// here limits it to this node's files.
+	here bool
+	peer.KeepWait
+	hasRules bool
 }
 
-// nodeName is for a node whose service cannot be asked.
+// endsGroup reports whether the rules end with this stop. A nested instance leaves those of the enclosing one.
+func (f *finish) endsGroup() bool { return f.hasRules && !f.here && !f.place.Borrowed() }
+
+func (f *finish) run(ctx context.Context) error {
+	_, err := os.Stat(keepMark(f.place))
+	marked := err == nil
+	if !marked && (f.here || f.place.FluxURI == "") {
+		return nil
+	} else if c, err := dialIfReady(ctx, f.env); err == nil {
+		// Under Flux each rank has its own mark, which is up to date only if its service runs.
+		if c.Close(); !marked {
+			return nil
+		}
+	}
+	if f.here {
+		f.Owner = nodeName(f.place)
+	}
+	err = withControlRouter(ctx, f.env, f.place, func(router *peer.Router) error {
+		if !marked {
+			if kept, _ := router.Kept(ctx, f.KeepQuery); len(kept.Rules) == 0 {
+				return nil
+			}
+		}
+		f.hasRules = true
+		if err := f.await(ctx, router); err != nil || !f.endsGroup() {
+			return err
+		}
+		return router.Inherit(ctx, f.Lost)
+	})
+	if err != nil && (f.hasRules || marked) {
+		return peer.Unsaved(err, "nothing was stopped")
+	}
+	return nil
+}
+
 func nodeName(place settings.Place) string {
 	if place.Node == "" && place.FluxURI != "" {
 		rank, _ := broker{uri: place.FluxURI}.run("getattr", "rank")
@@ -70,12 +81,12 @@ func nodeName(place settings.Place) string {
 	return place.Node
 }
 
-func awaitAllKept(ctx context.Context, env settings.Env, router *peer.Router, q peer.KeepQuery) error {
-	timeout, _ := settings.Get(env, "DYAD_TIMEOUT", settings.Duration)
+func (f *finish) await(ctx context.Context, router *peer.Router) error {
+	timeout, _ := settings.Get(f.env, "DYAD_TIMEOUT", settings.Duration)
 	ctx, end := request.New(ctx, 0, timeout)
 	defer end()
 	said := map[string]bool{}
-	notice := func(line string) {
+	f.Final, f.Notice = true, func(line string) {
 		if !said[line] {
 			said[line] = true
 			warn("%s", line)
@@ -83,14 +94,17 @@ func awaitAllKept(ctx context.Context, env settings.Env, router *peer.Router, q 
 	}
 	for range finishRounds {
 		err := withProgress(ctx, "keeping", "", func(ctx context.Context, _ string, show func(client.Progress)) error {
-			return router.AwaitKept(ctx, peer.KeepWait{KeepQuery: q, Final: true, Notice: notice, Progress: func(p local.Progress) error {
+			f.Progress = func(p local.Progress) error {
 				show(p)
 				return nil
-			}})
+			}
+			return router.AwaitKept(ctx, &f.KeepWait)
 		})
 		if err != nil {
 			return err
-		} else if kept, err := router.Kept(ctx, q); err != nil || !slices.ContainsFunc(kept.Rules, func(r local.Rule) bool { return r.Files > 0 }) {
+		}
+		kept, err := router.Kept(ctx, peer.KeepQuery{Owner: f.Owner, Lost: f.Lost})
+		if err != nil || !slices.ContainsFunc(kept.Rules, func(r local.Rule) bool { return r.Files > 0 }) {
 			return err
 		}
 	}
@@ -98,6 +112,6 @@ func awaitAllKept(ctx context.Context, env settings.Env, router *peer.Router, q 
 }
 
 // endRules keeps a later job in the same place from writing to this one's destinations.
-func endRules(ctx context.Context, env settings.Env, place settings.Place) error {
-	return withControlRouter(ctx, env, place, func(router *peer.Router) error { return router.EndRules(ctx) })
+func (f *finish) endRules(ctx context.Context) error {
+	return withControlRouter(ctx, f.env, f.place, func(router *peer.Router) error { return router.EndRules(ctx, f.Lost) })
 }

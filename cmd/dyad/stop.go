@@ -50,9 +50,9 @@ a later start finds those that were published.`,
 		case (*clean || !*now && !*here) && place.RemoteFlux != "":
 			return runOnLeader(place.RemoteFlux)
 		}
-		hasRules := false
+		keeping := finish{env: env, place: place, here: *here}
 		if !*now && !*ofGroup {
-			if hasRules, err = finishKeeping(cmd.Context(), env, place, *here); err != nil {
+			if err := keeping.run(cmd.Context()); err != nil {
 				return err
 			}
 		}
@@ -60,8 +60,8 @@ a later start finds those that were published.`,
 			// A job that ends must leave no service behind, whatever it leaves on disk.
 			err = cleanGroup(cmd.Context(), env, place)
 		}
-		if hasRules && !*here && !place.Borrowed() {
-			err = errors.Join(err, endRules(cmd.Context(), env, place))
+		if keeping.endsGroup() {
+			err = errors.Join(err, keeping.endRules(cmd.Context()))
 		}
 		stopErr := stop(cmd.Context(), env, place, *here)
 		if !place.Borrowed() {

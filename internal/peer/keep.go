@@ -52,6 +52,8 @@ type KeepReport struct {
 	// Handed counts the names that the node has passed on to others.
 	Handed   int64    `json:"handed,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
+	// Lost spares a wait the time that this node has taken to find others lost.
+	Lost []string `json:"lost,omitempty"`
 }
 
 // tally is the sum of one round of reports.
@@ -64,6 +66,7 @@ type tally struct {
 }
 
 func (r *Router) tallyKept(ctx context.Context, nodes []string, q KeepQuery) tally {
+	nodes = slices.DeleteFunc(slices.Clone(nodes), func(node string) bool { return slices.Contains(q.Lost, node) })
 	reports, errs := Ask[KeepReport](ctx, r, nodes, KeptReport, q)
 	t := tally{errs: map[string]error{}, KeepReport: KeepReport{Rules: []local.Rule{}}}
 	for i, report := range reports {
@@ -73,6 +76,7 @@ func (r *Router) tallyKept(ctx context.Context, nodes []string, q KeepQuery) tal
 			t.working = append(t.working, nodes[i])
 		}
 		t.heard, t.Handed, t.Warnings = t.heard+1, t.Handed+report.Handed, append(t.Warnings, report.Warnings...)
+		t.Lost = append(t.Lost, report.Lost...)
 		for _, share := range report.Rules {
 			t.add(share)
 		}
@@ -116,13 +120,13 @@ type KeepWait struct {
 	moved   time.Time
 }
 
-// AwaitKept returns when all that is published has arrived, or says what has not.
-func (r *Router) AwaitKept(ctx context.Context, w KeepWait) error {
+// AwaitKept returns when all that is published has arrived, or says what has not. It adds to w.Lost.
+func (r *Router) AwaitKept(ctx context.Context, w *KeepWait) error {
 	nodes, err := r.Nodes(ctx)
 	if err != nil {
 		return err
 	}
-	w.outages, w.moved = map[string]*outage{}, time.Now()
+	w.outages, w.moved, w.Wait = map[string]*outage{}, time.Now(), 0
 	// The first round is no part of the wait: every node's entries must be in the catalog before any looks there.
 	for handed := int64(-1); ; {
 		began := time.Now()
@@ -168,7 +172,7 @@ func (w *KeepWait) noteOutages(began time.Time, t tally) (settled bool) {
 		if w.outages[node] == nil {
 			w.outages[node] = new(outage)
 		}
-		if w.outages[node].note(began, err); w.outages[node].lost {
+		if w.outages[node].note(began, err); w.outages[node].lost || err != nil && slices.Contains(t.Lost, node) {
 			w.Lost = append(w.Lost, node)
 		}
 	}
@@ -240,16 +244,30 @@ func (w *KeepWait) conclude(t tally) error {
 	return nil
 }
 
-// EndRules ends every rule, for a group that is about to stop.
-func (r *Router) EndRules(ctx context.Context) error {
+// Inherit has the holders of replicas take over the files of the nodes that a wait has found lost.
+func (r *Router) Inherit(ctx context.Context, lost []string) error {
 	nodes, err := r.Nodes(ctx)
-	for _, node := range nodes {
+	nodes = slices.DeleteFunc(nodes, func(node string) bool { return slices.Contains(lost, node) })
+	for again := err == nil; again; {
+		more, errs := Ask[bool](ctx, r, nodes, Inherit, lost)
+		if i := slices.IndexFunc(errs, func(err error) bool { return err != nil }); i >= 0 {
+			return fmt.Errorf("node %s: %w", nodes[i], errs[i])
+		}
+		again = slices.Contains(more, true)
+	}
+	return err
+}
+
+// EndRules ends every rule, for a group that is about to stop.
+func (r *Router) EndRules(ctx context.Context, lost []string) error {
+	nodes, err := r.Nodes(ctx)
+	for _, node := range slices.DeleteFunc(nodes, func(node string) bool { return slices.Contains(lost, node) }) {
 		if _, errs := Ask[struct{}](ctx, r, []string{node}, EndRules, struct{}{}); errs[0] != nil {
 			err = fmt.Errorf("node %s cannot end the rules of `dyad keep`: %w", node, errs[0])
 			continue
 		}
 		// So that each ledger has it.
-		_, err = r.Kept(ctx, KeepQuery{})
+		_, err = r.Kept(ctx, KeepQuery{Lost: lost})
 		break
 	}
 	return err

@@ -81,6 +81,8 @@ const (
 	Holds
 	// Recheck asks the node to see to a name that is its to keep.
 	Recheck
+	// Inherit asks the node to make its replicas of lost nodes' files its own.
+	Inherit
 	// EndRules asks the node to end every rule.
 	EndRules
 	// Find asks what the node knows of some names, and Explain for the group's word on each.

@@ -2,8 +2,10 @@ package peer
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"dyad/internal/failure"
@@ -11,7 +13,7 @@ import (
 )
 
 const (
-	// A node counts as lost when its service has not been running for downTime,
+	// A node counts as lost when its service or its host has been down for downTime,
 	// which allows for a restart, or when it has not answered for silentTime.
 	downTime   = 3 * time.Second
 	silentTime = 10 * time.Second
@@ -37,7 +39,8 @@ func (o *outage) note(began time.Time, err error) {
 	case o.since.IsZero():
 		o.since = began
 	default:
-		o.lost = o.lost || time.Since(o.since) >= silentTime || IsDown(err) && time.Since(o.since) >= downTime
+		down := IsDown(err) || errors.Is(err, syscall.EHOSTUNREACH)
+		o.lost = o.lost || time.Since(o.since) >= silentTime || down && time.Since(o.since) >= downTime
 	}
 }
 
@@ -117,6 +120,18 @@ func (w *Watch) Failing(node string) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.nodes[node] != nil && !w.watch(node).since.IsZero()
+}
+
+// FoundLost lists the nodes that count as lost by this Watch's own pings.
+func (w *Watch) FoundLost() (nodes []string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for node, n := range w.nodes {
+		if n.lost {
+			nodes = append(nodes, node)
+		}
+	}
+	return nodes
 }
 
 // Changes counts the changes of any verdict.

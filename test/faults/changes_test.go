@@ -123,7 +123,7 @@ func (c *chaos) conclude(a *actor, name, owner int, done bool, random *rand.Rand
 		done = c.perform(a, "write", name, "", v)
 	}
 	var lag time.Duration
-	if owner >= 0 && owner != a.node.Rank {
+	if owner >= 0 && owner != a.node.Rank && !c.lost[owner] {
 		c.catchUp(owner)
 		lag = leaseTime
 	}

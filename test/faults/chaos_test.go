@@ -46,6 +46,8 @@ type chaos struct {
 	afflicted [chaosNodes]sync.Mutex
 	// posix says that the group has those rules, as it does with mounts.
 	posix bool
+	// lost holds the nodes that are gone for good, by rank.
+	lost [chaosNodes]bool
 	// atLeader aims every fault at the node that leads the catalog.
 	atLeader     bool
 	leaderFaults int
@@ -214,7 +216,7 @@ func (c *chaos) audit() {
 }
 
 func (c *chaos) afflict(random *rand.Rand) {
-	n := c.Nodes[random.IntN(chaosNodes)]
+	n := c.Nodes[random.IntN(len(c.Nodes))]
 	c.afflicted[n.Rank].Lock()
 	defer c.afflicted[n.Rank].Unlock()
 	length := time.Duration(random.IntN(300)) * time.Millisecond
@@ -242,7 +244,7 @@ func (c *chaos) afflict(random *rand.Rand) {
 		n.Freeze(length)
 	case "programs killed":
 		for _, a := range slices.Concat(c.writers, c.waiters, c.probers, c.streamers) {
-			if p := a.process.Load(); a.node == n && p != nil {
+			if p := a.process.Load(); a.node.Rank == n.Rank && p != nil {
 				p.Signal(unix.SIGKILL)
 			}
 		}

@@ -24,7 +24,8 @@ func (g *Group) startFlux(size int, network *Network) []string {
 	must(t, err)
 	defer log.Close()
 
-	args := []string{"start", "--test-size=" + strconv.Itoa(size), "--test-rundir=" + mkdir(t, g.Dir, "flux")}
+	// The instance goes on when a node is lost.
+	args := []string{"start", "--test-exit-mode=leader", "--test-size=" + strconv.Itoa(size), "--test-rundir=" + mkdir(t, g.Dir, "flux")}
 	if network != nil {
 		script := filepath.Join(g.Dir, "flux-wrap")
 		must(t, os.WriteFile(script, []byte(network.brokerScript(size)), 0o600))

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"errors"
 	"fmt"
 	"hash/fnv"
 	"os"
@@ -123,6 +124,21 @@ func (n *Node) Kill() {
 	n.group.t.Helper()
 	pid := n.Signal(unix.SIGKILL)
 	Eventually(n.group.t, "the killed service has gone", func() bool { return !Alive(pid) })
+}
+
+// Lose ends the node for good, with its disk, and under Flux its broker. That must not be rank 0's.
+func (n *Node) Lose() {
+	t := n.group.t
+	t.Helper()
+	if n.group.Catalog == Flux {
+		broker, err := strconv.Atoi(strings.TrimSpace(n.Command("flux", "getattr", "broker.pid").OK()))
+		must(t, err)
+		// The service must not see its broker go, and say goodbye.
+		n.Signal(unix.SIGSTOP)
+		must(t, unix.Kill(broker, unix.SIGKILL))
+	}
+	n.Kill()
+	must(t, errors.Join(os.RemoveAll(n.Producer), os.RemoveAll(n.Consumer), os.RemoveAll(n.StateDir)))
 }
 
 // Restart kills the service and waits until a new one answers.

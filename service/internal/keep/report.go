@@ -46,6 +46,8 @@ func (k *Keeper) Answerer(op peer.Op) peer.Answerer {
 		return peer.Answering(k.holds)
 	case peer.Recheck:
 		return peer.Answering(k.recheck)
+	case peer.Inherit:
+		return peer.Answering(k.inherit)
 	case peer.EndRules:
 		return peer.Answering(func(ctx context.Context, _ struct{}) (struct{}, error) { return struct{}{}, k.EndAll(ctx) })
 	}
@@ -166,7 +168,7 @@ func (k *Keeper) count(q peer.KeepQuery, w *wait) (report peer.KeepReport) {
 	rules := k.Store.Rules()
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	report.Handed = k.handed
+	report.Handed, report.Lost = k.handed, k.ring.watch.FoundLost()
 	for _, rule := range rules {
 		j := cmp.Or(k.jobs[rule], &job{Rule: rule, stale: true})
 		top, concerned := j.within(q)
@@ -241,7 +243,7 @@ func (k *Keeper) Await(ctx context.Context, w peer.KeepWait) error {
 	} else if len(k.Store.Rules()) == 0 && w.Final {
 		return nil
 	}
-	err := k.Fetcher.Router.AwaitKept(ctx, w)
+	err := k.Fetcher.Router.AwaitKept(ctx, &w)
 	if err != nil && k.Store.Background.Context().Err() != nil {
 		return failure.ErrStopped
 	}

@@ -7,12 +7,14 @@ package store
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/zeebo/xxh3"
 
@@ -23,6 +25,7 @@ import (
 	"dyad/internal/local"
 	"dyad/internal/mirror"
 	"dyad/internal/request"
+	"dyad/internal/text"
 )
 
 const (
@@ -62,6 +65,38 @@ func (sp *Space) UseReplicas(root string) *Dir {
 	}
 	root = cmp.Or(root, filepath.Dir(sp.store.LedgerPath))
 	return sp.Use(fmt.Sprintf("%s/%016x", sp.replicasIn(root), xxh3.HashString(sp.Node)))
+}
+
+// Beside returns the directory that a Dir of replicas lies in.
+func (d *Dir) Beside() string {
+	root, _, _ := strings.Cut(d.Root, replicasDir)
+	return root
+}
+
+// Inherit moves a replica to this name, and publishes it as this node's own. The caller commits the Space.
+func (f File) Inherit(replica File, e mirror.Entry) error {
+	held := replica.Inspect(Reader{})
+	if !held.Has(e) {
+		return errors.New("its replica has gone")
+	} else if err := f.Parent().MakeDir(); err != nil {
+		return err
+	}
+	l := f.Lock()
+	defer l.Unlock()
+	switch now, _ := f.Dir.Space.Lookup(f.Name); {
+	case now.Version != e.Version:
+		return nil
+	case l.Draft() != nil, !slices.Contains([]Presence{Absent, Copied}, l.inspect(Reader{}).Presence):
+		return fmt.Errorf("another file is in the way at %s", text.Name(f.Path))
+	}
+	if err := disk.Rename(replica.Path, f.Path); err != nil {
+		return err
+	}
+	stamp, err := disk.Lstat(f.Path)
+	if err != nil {
+		return err
+	}
+	return l.Publish(&Content{Stamp: stamp, Rewritten: true, began: time.Now(), sum: e.Sum, summed: e.Flags&mirror.Summed != 0})
 }
 
 // Replicated returns the names of a Dir's replicas.

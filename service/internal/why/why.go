@@ -234,7 +234,7 @@ func (s *subject) directory(tasks mirror.Progress, hasTasks bool) local.Reason {
 	if hasTasks {
 		r = describeTasks(tasks, s.silent)
 	}
-	r.Text = fmt.Sprintf("it is a directory with %s, and %s", text.Count(s.space.CountFiles(s.name), "published file"), r.Text)
+	r.Text = fmt.Sprintf("it is a directory with %s directly in it, and %s", text.Count(s.space.CountFiles(s.name), "published file"), r.Text)
 	return r
 }
 
