@@ -5,7 +5,7 @@
 #   examples/lammps/run.sh [PREFIX]            a file for each frame
 #   examples/lammps/run.sh --stream [PREFIX]   one trajectory, and the log, read as they grow
 #
-# Run it after make. It needs lmp, and numpy for $PYTHON.
+# Run it after make. It needs lmp, and numpy for $PYTHON. TIMELINE names a file for `dyad trace`.
 set -eu
 stream=false
 if [ "${1:-}" = --stream ]; then
@@ -25,8 +25,8 @@ unset FLUX_URI DYAD_GROUP
 export DYAD_STATE_DIR="$work/state"
 trap 'DYAD_NODE=simulation dyad stop; rm -rf "$work"' EXIT
 trap 'exit 130' INT TERM
-DYAD_NODE=simulation dyad start "$work/simulation"
-DYAD_NODE=analysis dyad start "$work/analysis"
+DYAD_NODE=simulation dyad start --trace "$work/simulation"
+DYAD_NODE=analysis dyad start --trace "$work/analysis"
 
 in=$work/analysis/frames
 out=$work/simulation/frames
@@ -43,4 +43,4 @@ fi
 DYAD_NODE=simulation dyad run --out "$out" -- lmp -in "$here/melt.lmp" -var dump "$dump" -log "$out/melt.log" -screen none
 wait $analysis
 wait
-DYAD_NODE=analysis dyad status
+DYAD_NODE=analysis dyad trace ${TIMELINE:+"$TIMELINE"}

@@ -3,7 +3,7 @@
 # The example's arguments are [--flux] [PREFIX].
 set -euo pipefail
 if [ "${1-}" = --flux ]; then
-    EXAMPLE_CATALOG=flux exec flux start --test-size=3 "$0" "${@:2}"
+    EXAMPLE_CATALOG=flux exec flux start --test-size=3 --test-exit-mode=leader "$0" "${@:2}"
 fi
 here=$(cd "$(dirname "$0")" && pwd)
 prefix=$(cd "${1:-$here/../../build}" && pwd)

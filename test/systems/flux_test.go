@@ -29,7 +29,8 @@ func TestTheManualsJobsOnThreeFluxHosts(t *testing.T) {
 	readme := example(t, dir, "README.md", "A job under Flux")
 	whole := example(t, dir, "docs/clusters.md", "Flux")
 	equal(t, "the README's job", onFluxHosts(t, dir, readme).OK(), "42\n")
-	equal(t, "the batch job", onFluxHosts(t, dir, "sh", "-ec", `flux job attach $(flux batch --output=out "$0"); cat out`, whole).OK(), "42\n42\n")
+	equal(t, "the batch job", onFluxHosts(t, dir, "sh", "-ec", `cd "$1"; flux job attach $(flux batch --output=out "$0"); cat out`, whole, dir).OK(), "42\n42\n")
+	requireResult(t, dir)
 }
 
 func TestNodesAnnounceAnAddressThatPeersReach(t *testing.T) {

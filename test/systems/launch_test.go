@@ -45,8 +45,49 @@ func TestTheManualsJobsUnderSlurm(t *testing.T) {
 			}
 			output := inRig(t, "slurm-cluster.sh", "sh", "-c", sbatch, example(t, dir, "docs/clusters.md", heading)).In(dir).OK()
 			equal(t, "the output", output, "42\n42\n")
+			requireResult(t, dir)
 		})
 	}
+}
+
+func requireResult(t *testing.T, dir string) {
+	t.Helper()
+	saved, err := os.ReadFile(dir + "/results/result.txt")
+	must(t, err)
+	equal(t, "the saved result", string(saved), "42\n")
+}
+
+// overrunning is a job of the manual whose last program never ends, and writes its result only when the scheduler warns it.
+func overrunning(t *testing.T, dir, heading string) string {
+	job := example(t, dir, "docs/clusters.md", heading)
+	text, err := os.ReadFile(job)
+	must(t, err)
+	lines := strings.Replace(string(text), "'echo 42 > /dev/shm/job/result.txt'", `'trap "echo 42 > /dev/shm/job/result.txt; exit 3" USR1; sleep 1000 & wait'`, 1)
+	equal(t, "the job is changed", lines != string(text), true)
+	must(t, os.WriteFile(job, []byte(lines), 0o700))
+	return job
+}
+
+func TestTheManualsJobsSaveNearTheTimeLimit(t *testing.T) {
+	t.Parallel()
+	t.Run("Slurm", func(t *testing.T) {
+		t.Parallel()
+		needSlurm(t)
+		dir := t.TempDir()
+		r := inRig(t, "slurm-cluster.sh", "sh", "-c", sbatch, overrunning(t, dir, "Slurm"), "--time=2", "--signal=USR1@110").In(dir).Run()
+		equal(t, "the program's status, and no word from DYAD", r.Status == 3 && !strings.Contains(r.Stdout, "dyad:"), true)
+		t.Log(r)
+		requireResult(t, dir)
+	})
+	t.Run("Flux", func(t *testing.T) {
+		t.Parallel()
+		dir := t.TempDir()
+		r := onFluxHosts(t, dir, "sh", "-c", `cd "$1"; flux job attach $(flux batch --time-limit=80s --signal=USR1@60s --output=out "$0"); cat out`,
+			overrunning(t, dir, "Flux"), dir).Run()
+		equal(t, "a word from DYAD, or a timeout", strings.Contains(r.Stdout, "dyad:") || strings.Contains(r.Stderr, "timeout"), false)
+		t.Log(r)
+		requireResult(t, dir)
+	})
 }
 
 func TestSallocOnALoginNode(t *testing.T) {

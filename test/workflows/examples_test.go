@@ -48,3 +48,7 @@ func TestTheCheckpointExample(t *testing.T) {
 	example(t, "checkpoint", nil,
 		"step-200/shard-2", "Node 2 lists latest step-199 step-200\nAnything else on its disk: nothing")
 }
+
+func TestTheRestartExample(t *testing.T) {
+	example(t, "restart", nil, "node 1 is lost", "step-20/shard-1", "node 1 does not answer")
+}
