@@ -90,6 +90,9 @@ func (s *script) programCall(p *program, verb string, args []string) (string, er
 		return fmt.Sprint(st.Nlink), err
 	case "was-told":
 		return strconv.Itoa(strings.Count(p.notices, strings.TrimSpace(strings.Join(args, " ")))), nil
+	case "would-ask-again":
+		r, _, err := p.ask(local.OpOpen, local.Read, path, true)
+		return fmt.Sprint(r.Outcome&(local.Published|local.PublishedDir) != 0), err
 	case "connects":
 		return done, nil
 	}

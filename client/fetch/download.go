@@ -22,7 +22,7 @@ const (
 	// maxStripe bounds, in blocks, what one of several streams asks for at a time.
 	maxStripe = 16
 	// yieldingStripe is the same for a fetch that yields.
-	yieldingStripe = 4
+	yieldingStripe = 1
 	// streamShare is the least that is worth another stream on a rail. Each has
 	// a thread of its own, so that some receive and sum while another writes.
 	streamShare = 8 << 20

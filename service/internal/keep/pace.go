@@ -9,15 +9,18 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"dyad/internal/checksum"
 	"dyad/internal/retry"
 	"dyad/service/internal/metrics"
 )
 
 const (
-	// Work goes on once programs have been quiet for quietTime. After longestPause
-	// one piece does in any case, so that it never stands still.
-	quietTime    = 4 * time.Millisecond
-	longestPause = 20 * time.Millisecond
+	// Work goes on once programs have been quiet for quietTime. Closing a large file takes every core, and
+	// the next is mostly being written meanwhile, so that counts for longer.
+	quietTime      = 4 * time.Millisecond
+	quietAfterSums = 50 * time.Millisecond
+	// After longestPause one piece moves in any case, so that work never stands still.
+	longestPause = 16 * time.Millisecond
 	// hurryTime is how long a wait's last question holds.
 	hurryTime = 2500 * time.Millisecond
 )
@@ -29,9 +32,10 @@ type pacer struct {
 	cores     *semaphore.Weighted
 	hurryFrom atomic.Pointer[time.Time]
 
-	// pausing lets one piece through at a time, and guards seen.
-	pausing *sync.Mutex
-	seen    int64
+	// pausing lets one piece through at a time, and guards the rest: the counters as last seen, and the end of the quiet that is due.
+	pausing      *sync.Mutex
+	seen, summed int64
+	quietAt      time.Time
 }
 
 func newPacer(counts *metrics.Metrics) pacer {
@@ -45,11 +49,15 @@ func (p *pacer) hurried() bool {
 	return from != nil && time.Since(*from) < hurryTime
 }
 
-// isBusy reports whether programs have published or fetched since it was last called.
+// isBusy reports whether programs have just published or fetched.
 func (p *pacer) isBusy() bool {
-	c, before := p.counts, p.seen
-	p.seen = c.FilesPublished.Load() + c.BytesSummed.Load() + c.FilesFetched.Load() + c.Requests.Load() + c.BytesEarly.Load() + c.BytesFromOrigin.Load()
-	return p.seen != before || c.Transfers.Load() > 0
+	c, seen, summed := p.counts, p.seen, p.summed
+	p.summed = c.BytesSummed.Load()
+	p.seen = p.summed + c.FilesPublished.Load() + c.FilesFetched.Load() + c.Requests.Load() + c.BytesEarly.Load() + c.BytesFromOrigin.Load()
+	if p.summed-summed > checksum.Block {
+		p.quietAt = time.Now().Add(quietAfterSums)
+	}
+	return p.seen != seen || c.Transfers.Load() > 0 || time.Now().Before(p.quietAt)
 }
 
 func (p *pacer) yield(ctx context.Context) {

@@ -77,6 +77,10 @@ func (c *Caller) openFound(ctx context.Context, t target, flags local.Flags, f *
 		t.UseByPath(f.entry)
 	}
 	if !flags.Has(local.Write|local.Truncate) || flags.Has(local.Directory) {
+		if f.outcome() == 0 && f.Stamp.IsRegular() && t.waits(roleBoth, flags) {
+			// A file that is removed before the program opens it is to be waited for, published or not.
+			return local.PublishedDir, nil
+		}
 		return f.outcome(), nil
 	}
 	if f.absent {
