@@ -26,7 +26,7 @@ const maxListed = 200
 
 func (s *Service) status() local.NodeStatus {
 	<-s.wired
-	row := local.NodeStatus{Name: s.Node, PID: os.Getpid(), DTL: s.router.InUse(), Mode: s.Modes.String(), Reachable: true, Posix: s.Posix, Trace: s.Config.Trace,
+	row := local.NodeStatus{Name: s.Node, PID: os.Getpid(), DTL: s.router.InUse(), Mode: s.Modes.String(), Reachable: true, Posix: s.Posix, Trace: s.Trace,
 		Producer: s.Producer, Consumer: s.Consumer, BytesCached: s.store.CachedBytes(), BytesInReplicas: s.store.ReplicaBytes()}
 	if s.exporter != nil {
 		row.Metrics = s.exporter.Address

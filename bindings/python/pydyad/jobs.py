@@ -29,7 +29,7 @@ def keep(
     wait: bool = False,
     node: Node | None = None,
 ) -> None:
-    """From now on, copy what is published at or below path to dest, or to other nodes, as `dyad keep` does."""
+    """From now on, copy what is published at or below path to dest or other nodes, as `dyad keep` does."""
     if dest is None and not replicas:
         raise ValueError("keep needs a destination, or replicas")
     flags = [f"--delete={delete}", f"--wait={wait}", *([f"--replicas={replicas}"] if replicas else [])]

@@ -26,7 +26,8 @@ def test_results_are_kept_and_explained(tmp_path):
         assert reason.cause == "spelling"
         assert "frame is published" in str(reason)
         assert "SAVE" in pydyad.trace(tmp_path / "job.json", node=a)
-        assert "save frame" in [event["name"] for event in json.loads((tmp_path / "job.json").read_text())["traceEvents"]]
+        events = json.loads((tmp_path / "job.json").read_text())["traceEvents"]
+        assert "save frame" in [event["name"] for event in events]
 
         pydyad.cancel_keep(a.directory, node=a)
         pydyad.keep(a.directory, tmp_path / "last", node=a)

@@ -152,7 +152,7 @@ func (j *job) copyOwn(f store.File, r ledger.Record, to int, wrote func(int64)) 
 	}
 	summed := r.Flags&ledger.Summed != 0
 	// A file that has only grown still starts with the version.
-	if !r.Matches(stamp) && !(summed && stamp.Inode == r.Inode && f.IsOnlyAppendedTo(r)) {
+	if intact := r.Matches(stamp) || summed && stamp.Inode == r.Inode && f.IsOnlyAppendedTo(r); !intact {
 		return j.changed(f, r)
 	}
 	buffer, turn := buffers.Get().(*[checksum.Block]byte), turn{pacer: &j.keeper.pace}
