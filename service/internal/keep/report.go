@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"dyad/internal/failure"
+	"dyad/internal/ledger"
 	"dyad/internal/local"
 	"dyad/internal/mirror"
 	"dyad/internal/peer"
@@ -227,12 +228,20 @@ func (j *job) whyUnpublished(f store.File) string {
 	switch here := f.Inspect(store.Reader{}); {
 	case here.Presence == store.Writing || here.Presence == store.Unfinished:
 		return here.Reason
+	case here.Presence == store.Untracked && j.isOtherNamespaces(f):
 	case here.Presence == store.Untracked && !published, here.Presence == store.Edited:
 		return "it was written without DYAD: `dyad publish` publishes it"
 	case here.Presence == store.Own && !here.HasDraft && !here.Stamp.SameBytes(here.Record.Stamp()):
 		return "it was changed without DYAD: `dyad publish` publishes it as it is now"
 	}
 	return ""
+}
+
+// isOtherNamespaces reports whether another namespace uses the same directory, and knows the file.
+func (j *job) isOtherNamespaces(f store.File) bool {
+	return slices.ContainsFunc(j.keeper.Store.Dirs(), func(d *store.Dir) bool {
+		return d != f.Dir && d.Root == f.Dir.Root && d.File(f.Name).Record() != (ledger.Record{})
+	})
 }
 
 // Await returns when all that is published at or below a name has arrived. An empty namespace stands for all.
