@@ -43,9 +43,9 @@ func withControlRouter(ctx context.Context, env settings.Env, place settings.Pla
 			return err
 		}
 	} else {
-		if place, err = followToGroup(env, place); err != nil {
+		if err := handOver(fluxBinary()); err != nil {
 			return err
-		} else if err := handOver(fluxBinary()); err != nil {
+		} else if place, err = placeOfGroup(env, place); err != nil {
 			return err
 		}
 		kvs, err := openFluxCatalog(place.FluxURI, zerolog.Nop())

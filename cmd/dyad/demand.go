@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 
 	"dyad/client"
@@ -60,20 +61,19 @@ func startOnDemand(env settings.Env, joinOnly bool) error {
 	return nil
 }
 
-// followToGroup points this process at the Flux instance that its group is in.
-func followToGroup(env settings.Env, place settings.Place) (settings.Place, error) {
-	if isFull() || isRunning(place) && !place.Borrowed() {
+// placeOfGroup returns the place in the Flux instance that this one's group is in.
+func placeOfGroup(env settings.Env, place settings.Place) (settings.Place, error) {
+	if isRunning(place) && !place.Borrowed() {
 		return place, nil
 	}
 	b, err := askBroker(place.FluxURI)
 	if err != nil {
 		return place, err
 	}
-	b = b.groupBroker()
+	b, env = b.groupBroker(), maps.Clone(env)
 	env["FLUX_URI"] = b.uri
 	if near, err := b.localPlace(env); err == nil {
 		env["FLUX_URI"] = near.FluxURI
 	}
-	os.Setenv("FLUX_URI", env["FLUX_URI"])
 	return settings.Locate(env)
 }

@@ -49,8 +49,11 @@ func doctorCommand() *cobra.Command {
 				return err
 			}
 			var fluxErr error
-			if place.FluxURI != "" && built("flux") {
-				place, fluxErr = followToGroup(env, place)
+			if place.FluxURI != "" && built("flux") && !isFull() {
+				// The checks, also those of the binary that takes over, are for the group's instance.
+				place, fluxErr = placeOfGroup(env, place)
+				env["FLUX_URI"] = cmp.Or(place.FluxURI, env["FLUX_URI"])
+				os.Setenv("FLUX_URI", env["FLUX_URI"])
 			}
 			if d.unloadable = handOver(fullBinary()); d.unloadable != nil && place.FluxURI != "" {
 				_ = handOver(fluxBinary())

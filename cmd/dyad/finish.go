@@ -35,11 +35,9 @@ type finish struct {
 	// here limits it to this node's files.
 	here bool
 	peer.KeepWait
-	hasRules bool
+	// endsGroup says that there are rules, and that they end with this stop.
+	endsGroup bool
 }
-
-// endsGroup reports whether the rules end with this stop. A nested instance leaves those of the enclosing one.
-func (f *finish) endsGroup() bool { return f.hasRules && !f.here && !f.place.Borrowed() }
 
 func (f *finish) run(ctx context.Context) error {
 	_, err := os.Stat(keepMark(f.place))
@@ -52,7 +50,10 @@ func (f *finish) run(ctx context.Context) error {
 			return nil
 		}
 	}
-	if f.here {
+	nested, hasRules := isNested(f.place), marked
+	if f.here && nested {
+		return nil
+	} else if f.here {
 		f.Owner = nodeName(f.place)
 	}
 	err = withControlRouter(ctx, f.env, f.place, func(router *peer.Router) error {
@@ -61,16 +62,25 @@ func (f *finish) run(ctx context.Context) error {
 				return nil
 			}
 		}
-		f.hasRules = true
-		if err := f.await(ctx, router); err != nil || !f.endsGroup() {
+		hasRules, f.endsGroup = true, !f.here && !nested
+		if err := f.await(ctx, router); err != nil || !f.endsGroup {
 			return err
 		}
 		return router.Inherit(ctx, f.Lost)
 	})
-	if err != nil && (f.hasRules || marked) {
+	if err != nil && hasRules {
 		return peer.Unsaved(err, "nothing was stopped")
 	}
 	return nil
+}
+
+// isNested reports whether the services are an enclosing Flux instance's, which a stop leaves running.
+func isNested(place settings.Place) bool {
+	if place.FluxURI == "" {
+		return false
+	}
+	b, err := askBroker(place.FluxURI)
+	return err == nil && b.groupBroker().uri != b.uri
 }
 
 func nodeName(place settings.Place) string {

@@ -60,7 +60,7 @@ a later start finds those that were published.`,
 			// A job that ends must leave no service behind, whatever it leaves on disk.
 			err = cleanGroup(cmd.Context(), env, place)
 		}
-		if keeping.endsGroup() {
+		if keeping.endsGroup {
 			err = errors.Join(err, keeping.endRules(cmd.Context()))
 		}
 		stopErr := stop(cmd.Context(), env, place, *here)

@@ -137,6 +137,22 @@ func TestAStopFailsIfEveryServiceHasDied(t *testing.T) {
 	a.Dyad("stop", "--now").OK()
 }
 
+func TestAStopInANestedInstanceSavesAndLeavesTheGroup(t *testing.T) {
+	t.Parallel()
+	g := harness.New(t, harness.Options{Catalog: harness.Flux})
+	a, dest := g.Nodes[0], g.Dir+"/saved"
+	a.Dyad("start", "--mode=tcp", g.Dir+"/node{node}/data").OK()
+	nested := func(script string) { a.Command("flux", "run", "flux", "start", "sh", "-ec", script).OK() }
+	nested("dyad stop")
+	a.Dyad("keep", a.Producer, dest).OK()
+	for _, first := range []string{"true", "dyad ls"} {
+		shell(a, `echo 1 > "$0"`, first).OK()
+		nested(first + "; dyad stop")
+		equal(t, "the saved file", checksum(a, dest+"/"+first), checksum(a, a.Producer+"/"+first))
+		contains(t, a.Dyad("keep").OK(), dest)
+	}
+}
+
 func TestAFullOrReadOnlyDestination(t *testing.T) {
 	eachCatalog(t, harness.Options{}, func(t *testing.T, g *harness.Group, dest string) {
 		a, b := g.Nodes[0], g.Nodes[1]
