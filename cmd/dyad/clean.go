@@ -13,6 +13,7 @@ import (
 
 	"dyad/catalog/embedded"
 	"dyad/client"
+	"dyad/internal/peer"
 	"dyad/internal/settings"
 	"dyad/internal/text"
 )
@@ -69,9 +70,9 @@ func (n *node) resolveCleaned(typed string) (string, error) {
 }
 
 // cleanGroup cleans every namespace of the group that `dyad stop` stops.
-func cleanGroup(ctx context.Context, env settings.Env, place settings.Place) error {
+func cleanGroup(ctx context.Context, env settings.Env, place settings.Place, now bool) error {
 	if place.FluxURI != "" {
-		return cleanEveryRank(ctx, env, place)
+		return cleanEveryRank(ctx, env, place, now)
 	}
 	// This machine need not have a service.
 	group, err := embedded.OpenGroup(place.Group, false)
@@ -88,11 +89,15 @@ func cleanGroup(ctx context.Context, env settings.Env, place settings.Place) err
 	if cards, err := router.Members(ctx); len(cards) == 0 {
 		return cmp.Or(err, errNothingCleaned)
 	}
-	_, err = router.Clean(ctx, "", "", 0)
+	flags := peer.SparesUnsaved
+	if now {
+		flags = 0
+	}
+	_, err = router.Clean(ctx, "", "", flags)
 	return err
 }
 
-func cleanEveryRank(ctx context.Context, env settings.Env, place settings.Place) error {
+func cleanEveryRank(ctx context.Context, env settings.Env, place settings.Place, now bool) error {
 	b, err := askBroker(place.FluxURI)
 	if err != nil {
 		return err
@@ -107,6 +112,6 @@ func cleanEveryRank(ctx context.Context, env settings.Env, place settings.Place)
 		return err
 	}
 	defer c.Close()
-	_, err = c.Clean(ctx, "", client.CleanOptions{EveryNamespace: true, Now: true})
+	_, err = c.Clean(ctx, "", client.CleanOptions{EveryNamespace: true, Now: now})
 	return err
 }

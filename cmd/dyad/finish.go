@@ -4,9 +4,7 @@ package main
 
 import (
 	"context"
-	"errors"
 	"os"
-	"slices"
 	"strings"
 
 	"dyad/client"
@@ -15,9 +13,6 @@ import (
 	"dyad/internal/request"
 	"dyad/internal/settings"
 )
-
-// finishRounds is how often a stop waits anew for what programs have published meanwhile.
-const finishRounds = 3
 
 // keepMark is a file that exists while the group has a rule. It spares a stop the
 // question, and tells it of results that may be unsaved when no service answers.
@@ -95,30 +90,14 @@ func (f *finish) await(ctx context.Context, router *peer.Router) error {
 	timeout, _ := settings.Get(f.env, "DYAD_TIMEOUT", settings.Duration)
 	ctx, end := request.New(ctx, 0, timeout)
 	defer end()
-	said := map[string]bool{}
-	f.Final, f.Notice = true, func(line string) {
-		if !said[line] {
-			said[line] = true
-			warn("%s", line)
+	f.Notice = func(line string) { warn("%s", line) }
+	return withProgress(ctx, "keeping", "", func(ctx context.Context, _ string, show func(client.Progress)) error {
+		f.Progress = func(p local.Progress) error {
+			show(p)
+			return nil
 		}
-	}
-	for range finishRounds {
-		err := withProgress(ctx, "keeping", "", func(ctx context.Context, _ string, show func(client.Progress)) error {
-			f.Progress = func(p local.Progress) error {
-				show(p)
-				return nil
-			}
-			return router.AwaitKept(ctx, &f.KeepWait)
-		})
-		if err != nil {
-			return err
-		}
-		kept, err := router.Kept(ctx, peer.KeepQuery{Owner: f.Owner, Lost: f.Lost})
-		if err != nil || !slices.ContainsFunc(kept.Rules, func(r local.Rule) bool { return r.Files > 0 }) {
-			return err
-		}
-	}
-	return errors.New("programs go on publishing files that are to be kept")
+		return router.FinishKept(ctx, &f.KeepWait)
+	})
 }
 
 // endRules keeps a later job in the same place from writing to this one's destinations.

@@ -58,7 +58,7 @@ a later start finds those that were published.`,
 		}
 		if *clean {
 			// A job that ends must leave no service behind, whatever it leaves on disk.
-			err = cleanGroup(cmd.Context(), env, place)
+			err = cleanGroup(cmd.Context(), env, place, *now)
 		}
 		if keeping.endsGroup {
 			err = errors.Join(err, keeping.endRules(cmd.Context()))

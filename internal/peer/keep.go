@@ -31,6 +31,8 @@ const (
 	passingTime = 5 * time.Second
 	// stuckTime is how long a wait stands still before it says so.
 	stuckTime = 30 * time.Second
+	// finishRounds is how often FinishKept waits.
+	finishRounds = 3
 )
 
 // KeepQuery is the question of KeptReport.
@@ -108,12 +110,15 @@ func (r *Router) Kept(ctx context.Context, q KeepQuery) (kept local.Kept, err er
 // KeepWait is one wait for what is outstanding.
 type KeepWait struct {
 	KeepQuery
-	// Final is for a stop or a clean, to which it is no fault that there is no rule, or that nodes are too few.
-	Final bool
+	// Once has FinishKept leave what is published meanwhile, as a clean does.
+	Once bool
 	// Progress, whose error ends the wait, and Notice are told how it goes.
 	Progress func(local.Progress) error
 	Notice   func(line string)
 
+	// final is for a stop or a clean, to which it is no fault that there is no rule, or that nodes are too few.
+	final   bool
+	said    map[string]bool
 	outages map[string]*outage
 	most    local.Progress
 	last    local.Progress
@@ -125,6 +130,9 @@ func (r *Router) AwaitKept(ctx context.Context, w *KeepWait) error {
 	nodes, err := r.Nodes(ctx)
 	if err != nil {
 		return err
+	}
+	if w.said == nil {
+		w.said = map[string]bool{}
 	}
 	w.outages, w.moved, w.Wait = map[string]*outage{}, time.Now(), 0
 	// The first round is no part of the wait: every node's entries must be in the catalog before any looks there.
@@ -138,7 +146,7 @@ func (r *Router) AwaitKept(ctx context.Context, w *KeepWait) error {
 			return failure.Interrupted(ctx, w.stuckOn(t))
 		case len(nodes) == 0:
 			return failure.New(unix.EIO, "no node answers (%w): see `dyad status`", cmp.Or(append(slices.Collect(maps.Values(t.errs)), local.ErrNoService)...))
-		case t.heard > 0 && len(t.Rules) == 0 && w.Final:
+		case t.heard > 0 && len(t.Rules) == 0 && w.final:
 			return nil
 		case t.heard > 0 && len(t.Rules) == 0:
 			return failure.New(unix.EINVAL, "no rule keeps it, so there is nothing to wait for: make one with `dyad keep PATH DEST`")
@@ -164,6 +172,22 @@ func (r *Router) AwaitKept(ctx context.Context, w *KeepWait) error {
 		handed = -1
 		_ = retry.Sleep(ctx, KeepHoldTime/2-time.Since(began))
 	}
+}
+
+// FinishKept is AwaitKept before a stop or a clean, which must also cover what is published meanwhile.
+func (r *Router) FinishKept(ctx context.Context, w *KeepWait) error {
+	w.final = true
+	for range finishRounds {
+		if err := r.AwaitKept(ctx, w); err != nil || w.Once {
+			return err
+		}
+		q := w.KeepQuery
+		q.Wait = 0
+		if kept, err := r.Kept(ctx, q); err != nil || !slices.ContainsFunc(kept.Rules, func(r local.Rule) bool { return r.Files > 0 }) {
+			return err
+		}
+	}
+	return failure.New(unix.EIO, "programs go on publishing files that are to be kept")
 }
 
 // noteOutages reports whether every node that was asked has answered.
@@ -233,10 +257,13 @@ func (w *KeepWait) judge(t tally) error {
 
 func (w *KeepWait) conclude(t tally) error {
 	for _, line := range t.Warnings[:min(len(t.Warnings), MaxFailures)] {
-		w.Notice(line)
+		if !w.said[line] {
+			w.Notice(line)
+		}
+		w.said[line] = true
 	}
 	for _, rule := range t.Rules {
-		if rule.Replicas >= t.heard && !w.Final {
+		if rule.Replicas >= t.heard && !w.final {
 			return failure.New(unix.EIO, "it is to have %s, but the group is down to %s: start more, or ask for fewer replicas",
 				text.Count(rule.Replicas, "replica"), text.Count(t.heard, "node"))
 		}

@@ -124,6 +124,8 @@ const (
 	EndLeases Flags = 1 << 7
 	// Saved has a node answer its own Check, Get, Range or Sums from the destination of `dyad keep`.
 	Saved = SetsTime
+	// SparesUnsaved has a Clean leave what `dyad keep` has yet to save.
+	SparesUnsaved = MayRedirect
 	// Yields marks a Get that no program waits for.
 	Yields = EndLeases
 )

@@ -127,6 +127,22 @@ func TestAStopNeverSucceedsWithResultsUnsaved(t *testing.T) {
 	})
 }
 
+func TestACleanRemovesNothingUnsavedWhileFilesKeepComing(t *testing.T) {
+	t.Parallel()
+	g := harness.Start(t, harness.Options{Mode: "tcp"})
+	a, dest := g.Nodes[0], g.Dir+"/saved"
+	a.Dyad("keep", a.Producer, dest).OK()
+	producer := shell(a, `i=0; until [ -e "$0" ]; do i=$((i + 1)); echo $i > f$i; echo $i; sleep 0.002; done`, g.Dir+"/end").Start()
+	producer.Await("20\n")
+	for range 20 {
+		g.Nodes[1].Dyad("clean").OK()
+	}
+	must(t, os.WriteFile(g.Dir+"/end", nil, 0o600))
+	written := len(strings.Fields(producer.OK()))
+	a.Dyad("stop", "--clean").OK()
+	equal(t, "the files saved", len(strings.Fields(files(t, dest))), written)
+}
+
 func TestAStopFailsIfEveryServiceHasDied(t *testing.T) {
 	t.Parallel()
 	g := harness.Start(t, harness.Options{Nodes: 1, Mode: "tcp"})

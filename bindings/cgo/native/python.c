@@ -121,13 +121,14 @@ DYAD_DLL_EXPORTED dyad_rc_t dyad_py_remove(dyad_ctx_t *ctx, const char *fname)
 }
 
 /* Gives the records of CLEAN. A null fname means the whole namespace. */
-DYAD_DLL_EXPORTED dyad_rc_t dyad_py_clean(dyad_ctx_t *ctx, const char *fname, bool copies, bool dry_run,
+DYAD_DLL_EXPORTED dyad_rc_t dyad_py_clean(dyad_ctx_t *ctx, const char *fname, bool copies, bool dry_run, bool now,
                                           char **records, size_t *length)
 {
     struct collector collector = {records, length};
     struct dyad_request request = {
         .call = {.op = DYAD_OP_CLEAN, .on_data = collect_records, .context = &collector,
-                 .flags = (copies ? DYAD_FLAG_COPIES : 0) | (dry_run ? DYAD_FLAG_DRY_RUN : 0)},
+                 .flags = (copies ? DYAD_FLAG_COPIES : 0) | (dry_run ? DYAD_FLAG_DRY_RUN : 0) |
+                          (now ? DYAD_FLAG_NOW : 0)},
         .roles = DYAD_ROLE_ANY,
         .keep_link = true};
     *length = 0;

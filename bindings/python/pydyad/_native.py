@@ -70,7 +70,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "dyad_py_free": (None, c_void_p),
     "dyad_py_list": (c_int, c_void_p, c_char_p, _OUT, _OUT, _OUT, _OUT),
     "dyad_py_remove": (c_int, c_void_p, c_char_p),
-    "dyad_py_clean": (c_int, c_void_p, c_char_p, c_bool, c_bool, _OUT, _OUT),
+    "dyad_py_clean": (c_int, c_void_p, c_char_p, c_bool, c_bool, c_bool, _OUT, _OUT),
     "dyad_py_status": (c_int, c_void_p, _OUT),
 }
 

@@ -408,14 +408,15 @@ class Dyad:
         call(self._library.dyad_set_mtime, self.ctx, encode(path), mtime_ns)
 
     def clean(
-        self, path: AnyPath | None = None, *, copies: bool = False, dry_run: bool = False
+        self, path: AnyPath | None = None, *, copies: bool = False, dry_run: bool = False, now: bool = False
     ) -> list[tuple[str, str]]:
         """Remove on every node what was published or copied, as `dyad clean` does.
 
         With dry_run, remove nothing, and return the node and path of all that would go.
+        With now, do not first save what is to be kept there.
         """
         address, length = c_void_p(), c_size_t()
-        arguments = None if path is None else encode(path), copies, dry_run
+        arguments = None if path is None else encode(path), copies, dry_run, now
         try:
             call(self._library.dyad_py_clean, self.ctx, *arguments, byref(address), byref(length))
             fields = os.fsdecode(ctypes.string_at(address, length.value)).split("\0")

@@ -31,5 +31,12 @@ def test_results_are_kept_and_explained(tmp_path):
 
         pydyad.cancel_keep(a.directory, node=a)
         pydyad.keep(a.directory, tmp_path / "last", node=a)
+        (tmp_path / "last").rename(tmp_path / "away")
+        write(a, "unwanted", "x")
+        with a.connect() as dyad:
+            with pytest.raises(OSError, match="nothing was cleaned"):
+                dyad.clean()
+            dyad.clean(now=True)
+        (tmp_path / "away").rename(tmp_path / "last")
         write(b, "late", "two")
     assert (tmp_path / "last/late").read_text() == "two"  # the end of the block has waited

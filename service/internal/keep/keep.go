@@ -308,6 +308,16 @@ func (k *Keeper) Leaving(sp *store.Space, name string) {
 	}
 }
 
+// IsUnsaved implements store.Keeper.
+func (k *Keeper) IsUnsaved(sp *store.Space, name string, unheard bool) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return slices.ContainsFunc(k.Store.Rules(), func(r mirror.Rule) bool {
+		j := k.jobs[r]
+		return !r.Replicates && r.Covers(sp.Namespace, name) && (unheard || j == nil || j.stale || j.tasks[name] != nil)
+	})
+}
+
 // departs takes note of a name that a program has removed or renamed. Only this removes anything from a
 // destination. That a name is absent does not, since it may have been cleaned, or lost with its node.
 func (k *Keeper) departs(sp *store.Space, e mirror.Entry, moves int) {

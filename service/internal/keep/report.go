@@ -12,7 +12,6 @@ import (
 	"slices"
 	"time"
 
-	"dyad/internal/failure"
 	"dyad/internal/ledger"
 	"dyad/internal/local"
 	"dyad/internal/mirror"
@@ -246,15 +245,14 @@ func (j *job) isOtherNamespaces(f store.File) bool {
 
 // Await returns when all that is published at or below a name has arrived. An empty namespace stands for all.
 func (k *Keeper) Await(ctx context.Context, w peer.KeepWait) error {
+	return k.Fetcher.Router.AwaitKept(ctx, &w)
+}
+
+// Finish is Await before a stop or a clean.
+func (k *Keeper) Finish(ctx context.Context, w peer.KeepWait) error {
 	// A group without rules must not wait for a node that does not answer.
-	if err := k.Store.Home().Refresh(ctx); err != nil {
+	if err := k.Store.Home().Refresh(ctx); err != nil || len(k.Store.Rules()) == 0 {
 		return err
-	} else if len(k.Store.Rules()) == 0 && w.Final {
-		return nil
 	}
-	err := k.Fetcher.Router.AwaitKept(ctx, &w)
-	if err != nil && k.Store.Background.Context().Err() != nil {
-		return failure.ErrStopped
-	}
-	return err
+	return k.Fetcher.Router.FinishKept(ctx, &w)
 }

@@ -24,6 +24,8 @@ func (c *Caller) Clean(ctx context.Context, path string, flags local.Flags) ([]b
 	}
 	if flags.Has(local.DryRun) {
 		how |= peer.DryRun
+	} else if !flags.Has(local.Now) {
+		how |= peer.SparesUnsaved
 	}
 	listed, err := c.fetch.Router.Clean(ctx, namespace, name, how)
 	if err != nil && ctx.Err() != nil {

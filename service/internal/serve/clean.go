@@ -57,7 +57,7 @@ func (s *Server) clean(ctx context.Context, req peer.Request) answer {
 }
 
 func (s *Server) runClean(job *cleanJob, req peer.Request) {
-	how := store.Cleaning{Top: req.Name, OnlyCopies: req.Flags&peer.OnlyCopies != 0}
+	how := store.Cleaning{Top: req.Name, OnlyCopies: req.Flags&peer.OnlyCopies != 0, SparesUnsaved: req.Flags&peer.SparesUnsaved != 0}
 	if req.Flags&peer.DryRun != 0 {
 		how.List = func(c local.Cleaned) { job.listed = c.Append(job.listed) }
 	}

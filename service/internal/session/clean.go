@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"dyad/internal/local"
+	"dyad/internal/peer"
 )
 
 // clean sends what the other nodes have listed even if one has failed.
@@ -13,7 +14,7 @@ func (s *session) clean(ctx context.Context, req *local.Request) error {
 		q, err := s.keepQuery(req)
 		if err != nil {
 			return err
-		} else if err := s.finishKeeping(ctx, q, "nothing was cleaned"); err != nil {
+		} else if err := s.finishKeeping(ctx, peer.KeepWait{KeepQuery: q, Once: true}, "nothing was cleaned"); err != nil {
 			return err
 		}
 	}

@@ -37,7 +37,7 @@ func (s *session) kept(ctx context.Context, req *local.Request) error {
 	} else if !req.Flags.Has(local.Wait) {
 		return s.sendJSON(s.server.Group.Kept(ctx, q))
 	}
-	if err := s.awaitKept(ctx, peer.KeepWait{KeepQuery: q, Progress: s.sendProgress}); err != nil || req.Path == "" {
+	if err := s.awaitKept(ctx, s.server.Keeper.Await, peer.KeepWait{KeepQuery: q, Progress: s.sendProgress}); err != nil || req.Path == "" {
 		return err
 	}
 	return s.caller.MustExist(ctx, req.Path)
@@ -53,16 +53,17 @@ func (s *session) keepQuery(req *local.Request) (q peer.KeepQuery, err error) {
 	return q, err
 }
 
-func (s *session) awaitKept(ctx context.Context, w peer.KeepWait) error {
+func (s *session) awaitKept(ctx context.Context, await func(context.Context, peer.KeepWait) error, w peer.KeepWait) error {
 	ctx, stop := request.WhileWanted(ctx, func() bool { return !s.GaveUp() }, failure.ErrGaveUp)
 	defer stop()
 	w.Notice = s.notice
-	return s.server.Keeper.Await(ctx, w)
+	return await(ctx, w)
 }
 
 // finishKeeping goes before a clean or a stop, whose replies have no room for progress.
-func (s *session) finishKeeping(ctx context.Context, q peer.KeepQuery, otherwise string) error {
-	err := s.awaitKept(ctx, peer.KeepWait{KeepQuery: q, Final: true, Progress: func(local.Progress) error { return nil }})
+func (s *session) finishKeeping(ctx context.Context, w peer.KeepWait, otherwise string) error {
+	w.Progress = func(local.Progress) error { return nil }
+	err := s.awaitKept(ctx, s.server.Keeper.Finish, w)
 	if errors.Is(err, unix.EIO) {
 		return peer.Unsaved(err, otherwise)
 	}
@@ -75,7 +76,7 @@ func (s *session) stop(ctx context.Context, req *local.Request) error {
 		q.Owner = s.server.Keeper.Store.Node
 	}
 	if !req.Flags.Has(local.Now) {
-		if err := s.finishKeeping(ctx, q, "nothing was stopped"); err != nil {
+		if err := s.finishKeeping(ctx, peer.KeepWait{KeepQuery: q}, "nothing was stopped"); err != nil {
 			return err
 		}
 	}

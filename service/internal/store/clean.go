@@ -25,6 +25,8 @@ type Cleaning struct {
 	// Top is the name at or below which to clean.
 	Top        string
 	OnlyCopies bool
+	// SparesUnsaved leaves the files that have yet to reach their destination.
+	SparesUnsaved bool
 	// List, if set, is told what would go, and nothing changes.
 	List func(local.Cleaned)
 }
@@ -32,6 +34,8 @@ type Cleaning struct {
 // cleaner cleans one Space.
 type cleaner struct {
 	Cleaning
+	// newest bounds the versions that the Keeper has heard of.
+	newest uint64
 	// dirs are those of every namespace.
 	dirs []*Dir
 	// own holds the versions that this node has yet to withdraw, by name.
@@ -43,10 +47,12 @@ type cleaner struct {
 // Clean removes this node's files and directories, and withdraws its names. It
 // goes on past a failure, and returns the first.
 func (sp *Space) Clean(ctx context.Context, how Cleaning) (failed error) {
+	newest := sp.store.NewVersion(0)
 	if err := cmp.Or(sp.Commit(ctx, false), sp.Refresh(ctx)); err != nil {
 		return err
 	}
-	c := cleaner{Cleaning: how, dirs: sp.store.Dirs(), own: map[string]uint64{}, listed: map[string]bool{}}
+	sp.Observed()
+	c := cleaner{Cleaning: how, newest: newest, dirs: sp.store.Dirs(), own: map[string]uint64{}, listed: map[string]bool{}}
 	changes := how.List == nil && !how.OnlyCopies
 	if how.List == nil {
 		sp.dropPartials(how.Top, true)
@@ -145,6 +151,9 @@ func (c *cleaner) cleanFile(ctx context.Context, f File) error {
 		}
 		return nil
 	case r.State == ledger.Identical, r.State == ledger.Withdrawn, r.Version == 0 && c.isOfOtherNamespace(f):
+		return nil
+	case c.SparesUnsaved && r.State == ledger.Original && f.Dir.store.Keeper.IsUnsaved(f.Dir.Space, f.Name, r.Version > c.newest):
+		delete(c.own, f.Name)
 		return nil
 	case c.OnlyCopies && (r.State == ledger.Original || f.holdsLastBytes(r)):
 		return nil

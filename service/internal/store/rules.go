@@ -34,6 +34,8 @@ type Keeper interface {
 	Rebuilt(*Space)
 	// Leaving says that a program here is about to remove or rename a file or a tree.
 	Leaving(sp *Space, name string)
+	// IsUnsaved reports whether a file of this node's has yet to reach a destination. unheard says that Changed may be still to come.
+	IsUnsaved(sp *Space, name string, unheard bool) bool
 }
 
 type rules struct {

@@ -46,6 +46,8 @@ func (noKeeper) Changed(*Space, *mirror.Change) {}
 func (noKeeper) Rebuilt(*Space)                 {}
 func (noKeeper) Leaving(*Space, string)         {}
 
+func (noKeeper) IsUnsaved(*Space, string, bool) bool { return false }
+
 func openIn(t *testing.T, dir string) (s *Store, stop func()) {
 	shared, err := embedded.Open(dir, tcp.Backend(), dtl.Config{Log: zerolog.Nop()})
 	must(t, err)
