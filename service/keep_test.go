@@ -15,9 +15,9 @@ import (
 // programKeep has the calls of `dyad keep`, `dyad why` and `dyad trace`.
 func (s *script) programKeep(p *program, verb, path string, args []string) (string, error) {
 	switch verb {
-	case "keeps", "replicates":
+	case "saves", "replicates":
 		how := local.Keeping{Delete: args[2] == "deleting"}
-		if verb == "keeps" {
+		if verb == "saves" {
 			how.Dest = text.Exact(s.path(p.node, args[1]))
 		} else {
 			how.Replicas = s.number(args[1])

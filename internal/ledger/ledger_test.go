@@ -90,9 +90,9 @@ func TestVersion1Opens(t *testing.T) {
 }
 
 func TestOtherVersionIsRefusedAndKept(t *testing.T) {
-	path, future := t.TempDir()+"/ledger", journal.Append(nil, []byte{kindFormat, 4})
+	path, future := t.TempDir()+"/ledger", journal.Append(nil, []byte{kindFormat, 5})
 	must(t, os.WriteFile(path, future, 0o600))
-	if _, _, err := Open(path); err == nil || !strings.Contains(err.Error(), path+": it is of format 4") || !bytes.Equal(onDisk(t, path), future) {
+	if _, _, err := Open(path); err == nil || !strings.Contains(err.Error(), path+": it is of format 5") || !bytes.Equal(onDisk(t, path), future) {
 		t.Errorf("got %v, and left %x", err, onDisk(t, path))
 	}
 }

@@ -59,14 +59,14 @@ func TestVersion1Batch(t *testing.T) {
 }
 
 func TestOtherVersionIsRefusedByName(t *testing.T) {
-	if got, err := decode(slices.Concat([]byte{5}, version1Batch[1:])); got != nil || err == nil || !strings.Contains(err.Error(), "format 5") {
+	if got, err := decode(slices.Concat([]byte{6}, version1Batch[1:])); got != nil || err == nil || !strings.Contains(err.Error(), "format 6") {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }
 
 func TestBadEntryIsLeftOutAlone(t *testing.T) {
 	good := file("a", "a b/.x/..y/\xff/"+strings.Repeat("n", 255), 1)
-	bad := []Entry{file("a", "f", 0), file("a", "f", 1<<63), entry(0, "a", "f", 1, 0), entry(Move, "a", "f", 1, 0), entry(Remove, "a", "", 1, 0), entry(Settled+1, "a", "f", 1, 0), entry(Seal, "a", "..", 1, 0),
+	bad := []Entry{file("a", "f", 0), file("a", "f", 1<<63), entry(0, "a", "f", 1, 0), entry(Move, "a", "f", 1, 0), entry(Remove, "a", "", 1, 0), entry(Replicate+1, "a", "f", 1, 0), entry(Save, "a", "f", 1, 0), entry(Seal, "a", "..", 1, 0),
 		{Item: Item{Kind: File, Version: 1, Size: -1}, Name: "f"}}
 	for _, name := range []string{"", "/f", "f/", "a//b", ".", "a/../b", "a\x00", "d/.dyad-tmp-1", strings.Repeat("n", 256), strings.Repeat("n/", 2048) + "n"} {
 		bad = append(bad, file("a", name, 1))

@@ -70,10 +70,10 @@ func TestTheIDGoesOnlyToAPeerThatSpeaksVersion2(t *testing.T) {
 	owner := startNode(t, nodeConfig(roster, "owner"))
 	secret, _ := roster.Secret(t.Context())
 	card := string(owner.Card())
-	if !strings.HasPrefix(card, `{"protocol":1,"newest":6,`) {
+	if !strings.HasPrefix(card, `{"protocol":1,"newest":7,`) {
 		t.Fatalf("a node of version 1 cannot read the card %s", card)
 	}
-	for card, id := range map[string]uint64{card: 7, strings.Replace(card, `"newest":6,`, "", 1): 0} {
+	for card, id := range map[string]uint64{card: 7, strings.Replace(card, `"newest":7,`, "", 1): 0} {
 		mustDo(t, roster.Announce(t.Context(), "owner", []byte(card)))
 		r := startNode(t, nodeConfig(roster, "n"))
 		req := Request{Op: Check, From: "n", ID: 7}
