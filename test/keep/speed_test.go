@@ -50,7 +50,7 @@ func timed(b *testing.B, cmd *harness.Cmd) float64 {
 	return seconds
 }
 
-// The mean time of a close, while the same node works off the files just closed and a backlog of 1 GiB.
+// The mean time of a close, while the same node works off the files just closed and a backlog of 512 MiB.
 func BenchmarkCloseWhileKeeping(b *testing.B) {
 	program := harness.Compile(b, "testdata/timed.c", "-O2")
 	for _, how := range []string{"destination", "replicas"} {
@@ -63,7 +63,7 @@ func BenchmarkCloseWhileKeeping(b *testing.B) {
 					}
 					rule := map[string]string{"destination": dest + "/saved", "replicas": "--replicas=1"}[how]
 					run := func(keeps bool) float64 {
-						write("backlog", 16, 64<<20).OK()
+						write("backlog", 8, 64<<20).OK()
 						if keeps {
 							a.Dyad("keep", a.Producer, rule).OK()
 						}
@@ -79,7 +79,7 @@ func BenchmarkCloseWhileKeeping(b *testing.B) {
 						a.Command("sync").OK()
 						return seconds
 					}
-					compare(b, 11, func(int) float64 { return run(true) }, func(int) float64 { return run(false) })
+					compare(b, 35, func(int) float64 { return run(true) }, func(int) float64 { return run(false) })
 				})
 			})
 		}
@@ -112,7 +112,7 @@ func BenchmarkKeepAndWait(b *testing.B) {
 		copyOf := func(n *harness.Node) *harness.Cmd {
 			return n.Command("sh", "-ec", `cp -r "$0" "$1"; sync "$1"/"$2"/*`, n.Producer+"/"+n.Name, dest, n.Name)
 		}
-		compare(b, 9, func(int) float64 {
+		compare(b, 21, func(int) float64 {
 			seconds := measure(a.Dyad("keep", "--wait", a.Producer, dest))
 			a.Dyad("keep", "--cancel", a.Producer).OK()
 			return seconds

@@ -20,7 +20,7 @@ const (
 	quietTime      = 4 * time.Millisecond
 	quietAfterSums = 50 * time.Millisecond
 	// After longestPause one piece moves in any case, so that work never stands still.
-	longestPause = 16 * time.Millisecond
+	longestPause = 20 * time.Millisecond
 	// hurryTime is how long a wait's last question holds.
 	hurryTime = 2500 * time.Millisecond
 )
