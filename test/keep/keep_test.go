@@ -280,7 +280,9 @@ func TestANodeThatDiesDuringAWriteBack(t *testing.T) {
 		midCopy(t, b, dest)
 		b.Lose()
 		refused(t, a.Dyad("stop"), "has not kept large", "its owner, node "+b.Name, "nothing was stopped")
-		equal(t, "the files after a loss", files(t, dest), "")
+		equal(t, "a partial file has its name", strings.Contains(files(t, dest), "large"), false)
+		// Each new try has a hidden file for a moment.
+		harness.Eventually(t, "the lost node's hidden file has gone", func() bool { return files(t, dest) == "" })
 	})
 }
 
