@@ -64,6 +64,8 @@ func overrunning(t *testing.T, dir, heading string) string {
 	must(t, err)
 	lines := strings.Replace(string(text), "'echo 42 > /dev/shm/job/result.txt'", `'trap "echo 42 > /dev/shm/job/result.txt; exit 3" USR1; sleep 1000 & wait'`, 1)
 	equal(t, "the job is changed", lines != string(text), true)
+	// Under Flux the writer is not on the first broker, which alone would outlive a signal to the instance.
+	lines = strings.Replace(lines, "-N1 --signal=USR1@5m", "-N1 --signal=USR1@60s --requires=rank:1", 1)
 	must(t, os.WriteFile(job, []byte(lines), 0o700))
 	return job
 }
@@ -82,7 +84,7 @@ func TestTheManualsJobsSaveNearTheTimeLimit(t *testing.T) {
 	t.Run("Flux", func(t *testing.T) {
 		t.Parallel()
 		dir := t.TempDir()
-		r := onFluxHosts(t, dir, "sh", "-c", `cd "$1"; flux job attach $(flux batch --time-limit=80s --signal=USR1@60s --output=out "$0"); cat out`,
+		r := onFluxHosts(t, dir, "sh", "-c", `cd "$1"; flux job attach $(flux batch --time-limit=80s --output=out "$0"); cat out`,
 			overrunning(t, dir, "Flux"), dir).Run()
 		equal(t, "a word from DYAD, or a timeout", strings.Contains(r.Stdout, "dyad:") || strings.Contains(r.Stderr, "timeout"), false)
 		t.Log(r)
