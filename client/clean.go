@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"dyad/internal/local"
+	"dyad/internal/peer"
 )
 
 // CleanOptions are the flags of "dyad clean".
@@ -44,7 +45,7 @@ func (c *Client) Clean(ctx context.Context, name string, options CleanOptions) (
 	err := c.callBelow(ctx, "clean", name, req)
 	listed, malformed := local.ParseCleaned(records)
 	slices.SortFunc(listed, func(a, b Cleaned) int {
-		return cmp.Or(len(a.Node)-len(b.Node), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Path, b.Path))
+		return cmp.Or(peer.CompareNodes(a.Node, b.Node), cmp.Compare(a.Path, b.Path))
 	})
 	return listed, cmp.Or(err, malformed)
 }

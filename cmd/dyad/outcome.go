@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"dyad/internal/peer"
 	"dyad/internal/settings"
 )
 
@@ -53,7 +53,7 @@ var number = regexp.MustCompile(`\d+`)
 // report prints one line for each cause, with the nodes that had it, and fails
 // if any node did. describe, if not nil, gives a node's name in full.
 func report(outcomes []outcome, describe func(node string) string) (err error) {
-	slices.SortStableFunc(outcomes, func(a, b outcome) int { return cmp.Or(len(a.Node)-len(b.Node), cmp.Compare(a.Node, b.Node)) })
+	slices.SortStableFunc(outcomes, func(a, b outcome) int { return peer.CompareNodes(a.Node, b.Node) })
 	var causes []*cause
 	byShape := map[string]*cause{}
 	add := func(node, text string) {

@@ -67,8 +67,12 @@ type tally struct {
 	working []string
 }
 
+func without(nodes, lost []string) []string {
+	return slices.DeleteFunc(slices.Clone(nodes), func(node string) bool { return slices.Contains(lost, node) })
+}
+
 func (r *Router) tallyKept(ctx context.Context, nodes []string, q KeepQuery) tally {
-	nodes = slices.DeleteFunc(slices.Clone(nodes), func(node string) bool { return slices.Contains(q.Lost, node) })
+	nodes = without(nodes, q.Lost)
 	reports, errs := Ask[KeepReport](ctx, r, nodes, KeptReport, q)
 	t := tally{errs: map[string]error{}, KeepReport: KeepReport{Rules: []local.Rule{}}}
 	for i, report := range reports {
@@ -140,7 +144,7 @@ func (r *Router) AwaitKept(ctx context.Context, w *KeepWait) error {
 		began := time.Now()
 		t := r.tallyKept(ctx, nodes, w.KeepQuery)
 		settled := w.noteOutages(began, t)
-		nodes = slices.DeleteFunc(nodes, func(node string) bool { return slices.Contains(w.Lost, node) })
+		nodes = without(nodes, w.Lost)
 		switch {
 		case ctx.Err() != nil:
 			return failure.Interrupted(ctx, w.stuckOn(t))
@@ -274,7 +278,7 @@ func (w *KeepWait) conclude(t tally) error {
 // Inherit has the holders of replicas take over the files of the nodes that a wait has found lost.
 func (r *Router) Inherit(ctx context.Context, lost []string) error {
 	nodes, err := r.Nodes(ctx)
-	nodes = slices.DeleteFunc(nodes, func(node string) bool { return slices.Contains(lost, node) })
+	nodes = without(nodes, lost)
 	for again := err == nil; again; {
 		more, errs := Ask[bool](ctx, r, nodes, Inherit, lost)
 		if i := slices.IndexFunc(errs, func(err error) bool { return err != nil }); i >= 0 {
@@ -288,7 +292,7 @@ func (r *Router) Inherit(ctx context.Context, lost []string) error {
 // EndRules ends every rule, for a group that is about to stop.
 func (r *Router) EndRules(ctx context.Context, lost []string) error {
 	nodes, err := r.Nodes(ctx)
-	for _, node := range slices.DeleteFunc(nodes, func(node string) bool { return slices.Contains(lost, node) }) {
+	for _, node := range without(nodes, lost) {
 		if _, errs := Ask[struct{}](ctx, r, []string{node}, EndRules, struct{}{}); errs[0] != nil {
 			err = fmt.Errorf("node %s cannot end the rules of `dyad keep`: %w", node, errs[0])
 			continue
@@ -300,7 +304,7 @@ func (r *Router) EndRules(ctx context.Context, lost []string) error {
 	return err
 }
 
-// Unsaved words the failure of a Final wait. otherwise says what has not been done for it.
+// Unsaved words the failure of FinishKept. otherwise says what has not been done for it.
 func Unsaved(err error, otherwise string) error {
 	return failure.New(unix.EIO, "%w. So %s: try again once that is mended, or give up those results with --now", err, otherwise)
 }
