@@ -52,6 +52,9 @@ func (l Locked) SetDraft(d Draft) {
 	l.EndBegin()
 	if x := l.edit(); x != nil && x.Proposed == 0 {
 		l.dropEdit(nil)
+	} else if l.IsProposed() {
+		// Earlier closes may have left the verdict to the last, even if that has added nothing.
+		x.verdict.awaited.Store(true)
 	}
 	if r := l.Record(); orphaned && r.State == ledger.Former && l.Dir.Space.wasRemoved(l.Name, r.Version) {
 		// It was removed for the group while a writer, who has changed nothing, had it open.

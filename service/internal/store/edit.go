@@ -225,6 +225,12 @@ func (l Locked) IsProposed() bool {
 	return x != nil && x.Proposed != 0 && x.conditional
 }
 
+// IsRefused reports whether the log has refused the file's version, which is yet to be settled.
+func (l Locked) IsRefused() bool {
+	x := l.edit()
+	return x != nil && x.refused
+}
+
 // onlyAppendedTo reports whether the file still starts with its record's version.
 func (l Locked) onlyAppendedTo() bool {
 	x, d := l.edit(), l.Draft()

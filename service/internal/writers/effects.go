@@ -125,7 +125,7 @@ func (x *execution) answer(err error) {
 	x.fail(err)
 	x.answered = true
 	if t := x.tracked; t.pending != nil {
-		t.pending.err = x.err
+		t.pending.err, t.pending.verdict = x.err, x.l.Verdict()
 		close(t.pending.given)
 		t.pending = nil
 	}

@@ -69,6 +69,8 @@ type sum struct {
 type answer struct {
 	given chan struct{}
 	err   error
+	// verdict is the name's at the time of the Answer.
+	verdict *store.Verdict
 }
 
 func find(l store.Locked) *tracked {
@@ -185,14 +187,11 @@ func (t *tracked) begin(l store.Locked, event draft.Event) outcome {
 func (o outcome) wait(ctx context.Context) error {
 	if err := o.awaitAnswer(ctx); err != nil {
 		return err
-	} else if err := o.verdict.Await(ctx); err != nil || o.verdict == nil || o.pending == nil {
+	} else if err := o.verdict.Await(ctx); err != nil || o.pending == nil {
 		return err
 	}
 	// An earlier change may have had its verdict while this one was being summed.
-	l := o.tracked.lock()
-	verdict := l.Verdict()
-	l.Unlock()
-	return verdict.Await(ctx)
+	return o.pending.verdict.Await(ctx)
 }
 
 func (o outcome) awaitAnswer(ctx context.Context) error {
@@ -262,11 +261,4 @@ func (t *tracked) finishSum(s *sum) {
 			t.report(l, err)
 		}
 	}
-}
-
-// prepare is for a file that is published by hand.
-func (w *Writers) prepare(ctx context.Context, c *store.Content) error {
-	var progress request.Progress
-	defer request.Follow(ctx, &progress)()
-	return w.store.Prepare(ctx, c, &progress)
 }

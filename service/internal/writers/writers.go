@@ -9,7 +9,6 @@ package writers
 import (
 	"cmp"
 	"context"
-	"errors"
 	"sync"
 	"time"
 
@@ -207,59 +206,4 @@ func (w *Writers) lockOwn(f store.File, pid int) (store.Locked, *tracked) {
 	}
 	l = f.Lock()
 	return l, find(l)
-}
-
-// PublishByHand takes a program's word that a file is complete, unless another
-// program that DYAD knows of is writing it. The caller commits the Space.
-func (w *Writers) PublishByHand(ctx context.Context, f store.File, p Program) error {
-	fd, _, err := disk.OpenToRead(f.Path)
-	if errors.Is(err, unix.ELOOP) {
-		l := f.Lock()
-		defer l.Unlock()
-		return l.PublishLink(w.store.Posix)
-	} else if err != nil {
-		return failure.Disk("read it to publish it", err)
-	}
-	defer unix.Close(fd)
-
-	l := f.Lock()
-	t, r := find(l), l.Record()
-	sample, err := disk.Probe(fd)
-	switch {
-	case err != nil:
-		err = failure.Disk("read it to publish it", err)
-	case t != nil && t.OpenWriters() > 0 && sample.Writers == disk.SomeWriter && !t.WrittenBy(store.Reader{PID: p.PID, Task: p.Task}):
-		err = failure.New(unix.EBUSY, "another program is writing it, and publishes it when it closes it")
-	case t == nil && r.Owned() && r.SurelyMatches(sample.Stamp):
-	case p.PublishAtExit && w.runs(p.Task):
-		if t == nil {
-			t = w.track(l)
-		}
-		t.fsync = t.fsync || p.Fsync
-		return t.run(ctx, l, draft.Event{Kind: draft.Approved, PID: p.PID, Task: w.joinTask(t, p), File: probed(f, sample)})
-	default:
-		l.Unlock()
-		return w.publishAsItIs(ctx, f, &store.Content{FD: fd, Stamp: sample.Stamp, Unverified: !sample.Stable(), Flush: p.Fsync, By: p.Traced})
-	}
-	l.Unlock()
-	return err
-}
-
-func (w *Writers) publishAsItIs(ctx context.Context, f store.File, c *store.Content) error {
-	err := w.prepare(ctx, c)
-	l := f.Lock()
-	defer l.Unlock()
-	if now, _ := disk.Lstat(f.Path); now != c.Stamp || errors.Is(err, failure.ErrOutdated) {
-		return failure.New(unix.EBUSY, "it changed while it was being published: publish it once it is complete")
-	} else if err != nil {
-		return err
-	}
-	if err := l.Publish(c); err != nil {
-		return err
-	}
-	if t := find(l); t != nil {
-		return t.applyNow(l, draft.Event{Kind: draft.PublishedByHand})
-	}
-	f.Dir.Space.Wake(f.Name)
-	return nil
 }
